@@ -1,0 +1,179 @@
+"""The command line. Libraries are imported inside commands, so that --help is instant."""
+
+import json
+import logging
+import signal
+import sys
+import tempfile
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from streampca import terminal
+from streampca.errors import Error
+
+if TYPE_CHECKING:
+    from streampca.settings import Job
+
+Command = Callable[..., None]
+
+_FLAGS = {
+    "pca.n_components": ("-d", "--components", "N", "A count, or a share of the variance (0.95)."),
+    "model": ("-m", "--model", "FILE", "The model file."),
+    "output.path": ("-o", "--output", "PATH", "Where rows go: .parquet, .zarr or .npy."),
+}
+
+
+class _Group(click.Group):
+    """Shows expected failures briefly, with status 2. Bugs keep their tracebacks."""
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except Error as error:
+            click.echo(f"Error: {error}", err=True)
+            ctx.exit(2)
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)
+
+
+@click.group(cls=_Group, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="streampca")
+def commands() -> None:
+    """Exact PCA for data far larger than memory.
+
+    \b
+    streampca run data.parquet -d 16 -m model.pca -o scores.parquet
+    streampca run -c job.yaml --set compute.memory=2GB
+    """
+
+
+def main() -> None:
+    log = logging.getLogger("streampca")
+    log.addHandler(logging.StreamHandler())
+    log.setLevel(logging.INFO)
+    log.propagate = False
+    # Batch systems stop a job with SIGTERM; leaving by an exception discards its staged results.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit("Terminated."))
+    commands()
+
+
+def _quieten(context: click.Context, option: click.Parameter, quiet: bool) -> None:
+    if quiet:
+        logging.getLogger("streampca").setLevel(logging.WARNING)
+
+
+def _printing(command: Command) -> Command:
+    quiet = "Log only warnings and errors."
+    click.option("-q", "--quiet", is_flag=True, expose_value=False, callback=_quieten, help=quiet)(
+        command
+    )
+    return click.option("--json", "as_json", is_flag=True, help="Print the summary as JSON.")(
+        command
+    )
+
+
+def _takes_job(command: Command) -> Command:
+    options = [
+        click.option("-c", "--config", metavar="FILE", help="A YAML job file."),
+        *(
+            click.option(short, long, key.replace(".", "__"), metavar=metavar, help=text)
+            for key, (short, long, metavar, text) in _FLAGS.items()
+        ),
+        click.option(
+            "--set",
+            "assignments",
+            multiple=True,
+            metavar="KEY=VALUE",
+            help="Set any key of the job.",
+        ),
+        _printing,
+    ]
+    for option in reversed(options):
+        command = option(command)
+    return command
+
+
+def _job(
+    config: str | None,
+    assignments: tuple[str, ...],
+    inputs: tuple[str, ...] = (),
+    **flags: str | None,
+) -> "Job":
+    from streampca.job.job_file import assignment, read_job
+
+    overrides = [assignment(text) for text in assignments]
+    overrides += [(key.replace("__", "."), flag) for key, flag in flags.items() if flag is not None]
+    if inputs:
+        if inputs[0].endswith((".yaml", ".yml")):
+            raise Error(f"{inputs[0]} looks like a job file. Give it with -c {inputs[0]}.")
+        overrides.append(("input.path", list(inputs)))
+    return read_job(config, overrides)
+
+
+def _show(
+    summary: Mapping[str, Any],
+    as_json: bool,
+    text: Callable[[Mapping[str, Any]], str] = terminal.result_text,
+) -> None:
+    click.echo(json.dumps(summary, allow_nan=False) if as_json else text(summary))
+
+
+def _add_job_command(name: str, description: str, text: Callable[[Mapping[str, Any]], str]) -> None:
+    @commands.command(name, help=description)
+    @click.argument("inputs", nargs=-1)
+    @_takes_job
+    def command(as_json: bool, **options: Any) -> None:
+        job = _job(**options)  # First, so that a mistyped key is reported at once.
+        from streampca.job import commands as job_commands
+
+        _show(getattr(job_commands, name)(job), as_json, text)
+
+
+_add_job_command("run", "Fit, score, and publish the output and the model.", terminal.result_text)
+_add_job_command("fit", "Fit a model, without scoring.", terminal.result_text)
+_add_job_command("score", "Score rows with a stored model.", terminal.result_text)
+_add_job_command("plan", "Show what run would do, and the memory it needs.", terminal.plan_text)
+_add_job_command("reconstruct", "Turn scores back into rows.", terminal.result_text)
+
+
+@commands.command()
+@click.argument("model")
+@_printing
+def inspect(model: str, as_json: bool) -> None:
+    """Describe a stored model."""
+    from streampca.job import models
+
+    _show(models.inspect(model), as_json, terminal.model_text)
+
+
+@commands.command()
+@click.argument("models", nargs=-1, required=True)
+@_takes_job
+def merge(models: tuple[str, ...], as_json: bool, **options: Any) -> None:
+    """Combine models, or change one's settings, reading no data."""
+    from streampca.job.models import merge
+
+    if options["output__path"]:
+        raise Error("merge writes a model, not rows. Name the new model with -m, not -o.")
+    _show(merge(models, _job(**options)), as_json)
+
+
+@commands.command()
+@click.argument("folder", required=False, type=click.Path(path_type=Path))
+@click.option("--rows", default=2_000_000, type=click.IntRange(2), help="How many rows to make.")
+@_printing
+def demo(folder: Path | None, rows: int, as_json: bool) -> None:
+    """Run a whole job on made-up data larger than its budget.
+
+    The data, job file and results are kept in FOLDER, if one is given.
+    """
+    from streampca.job.demo import demo
+
+    with tempfile.TemporaryDirectory(prefix="streampca-demo-") as temporary:
+        _show(demo(folder or Path(temporary), rows), as_json)
+    if not folder:
+        logging.getLogger("streampca").info("To keep the files, run: streampca demo FOLDER")

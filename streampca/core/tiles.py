@@ -1,0 +1,45 @@
+"""How rows are handed to the kernels: in their own layout, a cache-sized tile at a time."""
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from streampca.core.native import compiled
+from streampca.core.workspace import Array, Workspace
+
+
+class NonFiniteCell(Exception):
+    """A kernel met NaN or infinity. Its caller knows where that cell came from."""
+
+    def __init__(self, row: int, feature: int, value: float) -> None:
+        super().__init__(row, feature, value)
+        self.row, self.feature, self.value = row, feature, value
+
+
+def check_finite(rows: Array) -> None:
+    """Raise for the first non-finite cell. Call this only once a kernel's sums show one."""
+    bad = ~np.isfinite(rows)
+    if bad.any():
+        row, feature = np.unravel_index(np.argmax(bad), bad.shape)
+        raise NonFiniteCell(int(row), int(feature), float(rows[row, feature]))
+
+
+def kernel_input(rows: Array, dtype: DTypeLike, workspace: Workspace) -> tuple[Array, bool]:
+    """Return C-contiguous cells and whether they are by column, copying only when needed.
+
+    Cells by column have the shape (n_features, n_samples).
+    """
+    by_column = abs(rows.strides[0]) < abs(rows.strides[1])
+    cells = rows.T if by_column else rows.view()
+    if cells.dtype != dtype or not (cells.flags.c_contiguous and cells.flags.aligned):
+        converted = workspace.array("converted", cells.shape, dtype)
+        np.copyto(converted, cells, casting="unsafe")
+        cells = converted
+    # Numba compiles apart for writable and read-only arrays; once is enough.
+    cells.flags.writeable = False
+    return cells, by_column
+
+
+@compiled()
+def shaped(buffer: Array, n_rows: int, width: int, by_column: bool) -> Array:
+    """View the start of a flat buffer as a tile."""
+    return buffer[: n_rows * width].reshape((width, n_rows) if by_column else (n_rows, width))

@@ -1,0 +1,43 @@
+"""Cutting a source into tasks. The cut depends on the input alone, so results repeat."""
+
+from collections.abc import Sequence
+from itertools import accumulate
+from typing import NamedTuple
+
+from streampca.core.sizes import task_rows
+from streampca.sources.base import Source, Span
+
+# Beyond this many, tasks grow instead: the graph stays small however large the input.
+_MOST_TASKS = 8192
+
+
+class Task(NamedTuple):
+    """A fixed run of rows, summed in place and written as one part of the output."""
+
+    number: int
+    spans: tuple[Span, ...]
+
+    @property
+    def rows(self) -> int:
+        return sum(span.stop - span.start for span in self.spans)
+
+
+def cut(source: Source, width: int) -> tuple[Task, ...]:
+    """Cut rows of `width` cells into tasks. There is always one, even for no rows."""
+    total = sum(partition.rows for partition in source.partitions)
+    target = max(task_rows(width, source.schema.dtype.itemsize), -(-total // _MOST_TASKS))
+    runs: list[list[Span]] = [[]]
+    rows = 0
+    for span in source.spans(target):
+        # Close a run at whichever edge is nearer to the target.
+        if rows and rows + (span.stop - span.start) / 2 >= target:
+            runs.append([])
+            rows = 0
+        runs[-1].append(span)
+        rows += span.stop - span.start
+    return tuple(Task(number, tuple(run)) for number, run in enumerate(runs))
+
+
+def edges(tasks: Sequence[Task]) -> tuple[int, ...]:
+    """The first row of each task, and then the number of rows."""
+    return 0, *accumulate(task.rows for task in tasks)

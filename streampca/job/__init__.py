@@ -1,0 +1,1 @@
+"""Jobs: reading their settings, running them, and summing up what they did."""

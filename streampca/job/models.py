@@ -1,0 +1,70 @@
+"""The commands that need only stored models."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from streampca.core.model import Model, Recipe
+from streampca.core.native import one_blas_thread
+from streampca.errors import Error
+from streampca.job import summary
+from streampca.job.summary import Summary, reported
+from streampca.settings import Job, overlaid
+from streampca.storage import model_file
+from streampca.storage.publish import check_apart
+
+
+@reported
+def inspect(location: str) -> Summary:
+    """Describe a stored model."""
+    model = model_file.load(location)
+    name = model.recipe.features.name
+    leading = [
+        {
+            name(feature): float(z[feature])
+            for feature in np.argsort(-abs(z), kind="stable")[:3].tolist()
+        }
+        for z in model.components
+    ]
+    return summary.of_model(model) | {"model": location, "leading_features": leading}
+
+
+@reported
+def merge(locations: Sequence[str], job: Job) -> Summary:
+    """Publish the model of all the given models' rows together, reading no data."""
+    if not job.model:
+        raise Error("merge has nowhere to write. Give -m with the new model's path.")
+    check_apart([job.model], locations)
+    first = model_file.load(locations[0])
+    recipe, moments = _adjusted(first.recipe, job), first.moments
+    seen, warnings = {first.id}, []
+    for location in locations[1:]:
+        model = model_file.load(location)
+        order = recipe.features.order_in(model.recipe.features, location)
+        _check_same_settings(recipe, _adjusted(model.recipe, job), locations[0], location)
+        if model.id in seen:
+            warnings.append(f"{location} repeats an earlier model, so its rows count again.")
+        seen.add(model.id)
+        with one_blas_thread():
+            moments = moments.merge(model.moments.reordered(np.array(order)))
+    merged = Model.solved(recipe, moments)
+    model_file.save(merged, job.model)
+    described = summary.of_model(merged)
+    return described | {"model": job.model, "warnings": warnings + described["warnings"]}
+
+
+def _adjusted(recipe: Recipe, job: Job) -> Recipe:
+    pca, monitor = overlaid(recipe.pca, job.pca), overlaid(recipe.monitor, job.monitor)
+    return replace(recipe, pca=pca, monitor=monitor)
+
+
+def _check_same_settings(a: Recipe, b: Recipe, name_a: str, name_b: str) -> None:
+    for section in ("pca", "monitor"):
+        ours, theirs = getattr(a, section).model_dump(), getattr(b, section).model_dump()
+        for key in ours.keys() - {"solver", "precision"}:
+            if ours[key] != theirs[key]:
+                raise Error(
+                    f"{section}.{key} is {ours[key]} in {name_a}, but {theirs[key]} in {name_b}. "
+                    f"Choose one for the merged model with --set {section}.{key}=VALUE."
+                )

@@ -1,0 +1,99 @@
+"""What every sink offers: workers write their own rows into a staged result."""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from pathlib import Path
+from typing import TYPE_CHECKING, ClassVar, NamedTuple
+
+import numpy as np
+
+from streampca.core.schema import Column
+from streampca.core.workspace import Array, Workspace
+from streampca.errors import Error
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+
+@dataclass(frozen=True)
+class Variable:
+    """One result for each row: a number, or an array of them."""
+
+    name: str
+    dtype: np.dtype
+    columns: tuple[Column, ...]  # how a table shows it
+    dims: tuple[str, ...] = ()  # how an array shows it, with `shape` and `labels`
+    shape: tuple[int, ...] = ()
+    labels: Sequence[int] | Sequence[str] = ()  # along the only dimension
+
+    @property
+    def row_bytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Everything about an output except its values."""
+
+    variables: tuple[Variable, ...]  # the main one first
+    keys: "pa.Schema | None"
+    sample_dim: str
+    edges: tuple[int, ...]  # the first row of each part, and then the number of rows
+    model_id: str
+
+    @property
+    def rows(self) -> int:
+        return self.edges[-1]
+
+    @property
+    def longest_part(self) -> int:
+        return max((stop - start for start, stop in pairwise(self.edges)), default=0)
+
+
+class Results(NamedTuple):
+    """Consecutive output rows. Their memory may be reused once the next are asked for."""
+
+    values: Sequence[Array]  # one for each variable
+    keys: "pa.RecordBatch | None"
+
+
+@dataclass(frozen=True)
+class Sink:
+    """A format. Its methods are called in the order in which they stand here.
+
+    Parts may be written at once, from different machines, and more than once.
+    """
+
+    path: Path
+    layout: Layout
+    holds_keys: ClassVar[bool] = True
+
+    @staticmethod
+    def is_ours(path: Path) -> bool:
+        """Whether all that is at `path` was written by this sink."""
+        raise NotImplementedError
+
+    def check(self) -> None:
+        """Refuse a layout that the format cannot hold."""
+
+    def prepare(self) -> None:
+        raise NotImplementedError
+
+    def write(self, part: int, results: Iterable[Results], workspace: Workspace) -> None:
+        raise NotImplementedError
+
+    def joins(self) -> Sequence[Callable[[], None]]:
+        """Work for the workers that had to wait until every part was written."""
+        return ()
+
+    def finish(self) -> None:
+        raise NotImplementedError
+
+    def _refuse_collisions(self, keys: Iterable[str], taken: Iterable[str | None]) -> None:
+        if shared := sorted(set(keys).intersection(taken)):
+            raise Error(
+                f"The key {shared[0]!r} collides with an output column of that name. "
+                "Rename it, or leave it out with input.exclude or input.keys."
+            )

@@ -1,0 +1,58 @@
+"""A folder of Parquet parts whose names sort in row order."""
+
+import json
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from streampca.core.workspace import Workspace
+from streampca.sinks.base import Results, Sink
+from streampca.sinks.tables import arrow_schema, result_fields, tables
+from streampca.storage.stamps import MODEL_ID, STAMP
+
+_MARKER = "_SUCCESS"
+_OURS = re.compile(rf"part-\d{{5}}\.parquet|{_MARKER}|\.DS_Store")
+
+
+class ParquetSink(Sink):
+    @staticmethod
+    def is_ours(path: Path) -> bool:
+        marker = path / _MARKER
+        return (
+            marker.is_file()
+            and marker.read_bytes().startswith(f'{{"{STAMP}"'.encode())
+            and all(_OURS.fullmatch(child.name) for child in path.iterdir())
+        )
+
+    def check(self) -> None:
+        names = [field.name for field in result_fields(self.layout)]
+        self._refuse_collisions(self.layout.keys.names if self.layout.keys else (), names)
+
+    def prepare(self) -> None:
+        self.path.mkdir()
+
+    def write(self, part: int, results: Iterable[Results], workspace: Workspace) -> None:
+        layout = self.layout
+        keys = layout.keys or pa.schema([])
+        scalars = [variable.name for variable in layout.variables if not variable.shape]
+        # Floats barely compress, and nobody filters on a range of one score.
+        with (
+            pa.OSFile(str(self.path / f"part-{part:05}.parquet"), "wb") as file,
+            pq.ParquetWriter(
+                file,
+                arrow_schema(layout),
+                use_dictionary=False,
+                compression=dict.fromkeys(keys.names, "snappy") or "none",
+                write_statistics=keys.names + scalars,
+                write_batch_size=8192,
+            ) as writer,
+        ):
+            for table in tables(layout, results, workspace):
+                writer.write_table(table)
+
+    def finish(self) -> None:
+        stamp = {STAMP: {MODEL_ID: self.layout.model_id, "rows": self.layout.rows}}
+        (self.path / _MARKER).write_text(json.dumps(stamp))

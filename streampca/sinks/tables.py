@@ -1,0 +1,83 @@
+"""From results to Arrow tables, for every sink that writes a table."""
+
+import math
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+import pyarrow as pa
+
+from streampca.core.schema import Column
+from streampca.core.workspace import Array, Workspace
+from streampca.sinks.base import Layout, Results, Variable
+from streampca.storage.stamps import MODEL_ID
+
+_TABLE_BYTES = 8 << 20
+
+
+def result_fields(layout: Layout) -> list[pa.Field]:
+    return [
+        pa.field(column.name, _arrow_type(column, variable.dtype), nullable=False)
+        for variable in layout.variables
+        for column in variable.columns
+    ]
+
+
+def arrow_schema(layout: Layout) -> pa.Schema:
+    return pa.schema([*(layout.keys or ()), *result_fields(layout)], {MODEL_ID: layout.model_id})
+
+
+def tables(layout: Layout, results: Iterable[Results], workspace: Workspace) -> Iterator[pa.Table]:
+    """Gather results into tables of a few megabytes, each valid until the next is asked for."""
+    schema, variables = arrow_schema(layout), layout.variables
+    most = _TABLE_BYTES // sum(variable.row_bytes for variable in variables)
+    capacity = max(min(most, layout.longest_part, 1 << 18), 1)
+    buffers = [_buffer(variable, capacity, workspace) for variable in variables]
+    keys: list[pa.RecordBatch] = []
+    filled = 0
+
+    def table() -> pa.Table:
+        columns = pa.Table.from_batches(keys).columns if keys else []
+        for variable, buffer in zip(variables, buffers, strict=True):
+            columns += _arrays(variable, buffer[:filled])
+        return pa.Table.from_arrays(columns, schema=schema)
+
+    for values, own_keys in results:
+        start = 0
+        while start < len(values[0]):
+            n = min(len(values[0]) - start, capacity - filled)
+            for buffer, value in zip(buffers, values, strict=True):
+                buffer[filled : filled + n] = value[start : start + n].reshape(n, -1)
+            keys += [] if own_keys is None else [own_keys.slice(start, n)]
+            start, filled = start + n, filled + n
+            if filled == capacity:
+                yield table()
+                keys, filled = [], 0
+    if filled:
+        yield table()
+
+
+def _buffer(variable: Variable, rows: int, workspace: Workspace) -> Array:
+    shape = rows, math.prod(variable.shape)
+    by_column = not any(column.shape for column in variable.columns)
+    return workspace.array(f"table {variable.name}", shape, variable.dtype, by_column)
+
+
+def _arrow_type(column: Column, dtype: np.dtype) -> pa.DataType:
+    kind = pa.from_numpy_dtype(dtype)
+    for size in reversed(column.shape):
+        kind = pa.list_(kind, size)
+    return kind
+
+
+def _arrays(variable: Variable, values: Array) -> Iterator[pa.Array]:
+    start = 0
+    for column in variable.columns:
+        cells = values[:, start : start + column.width].ravel()
+        start += column.width
+        # `pa.array` would import pandas, which takes longer than a small job.
+        data = np.packbits(cells, bitorder="little") if cells.dtype == bool else cells
+        kind = pa.from_numpy_dtype(cells.dtype)
+        array = pa.Array.from_buffers(kind, len(cells), [None, pa.py_buffer(data)])
+        for size in reversed(column.shape):
+            array = pa.FixedSizeListArray.from_arrays(array, size)
+        yield array

@@ -1,0 +1,55 @@
+"""Storing key columns as Zarr arrays that xarray opens as coordinates."""
+
+from typing import Any
+
+import numcodecs
+import numpy as np
+import pyarrow as pa
+from pyarrow import types
+
+from streampca.core.workspace import Array
+from streampca.errors import Error
+
+_UNITS = {"s": "seconds", "ms": "milliseconds", "us": "microseconds", "ns": "nanoseconds"}
+_NOT_A_TIME = np.iinfo(np.int64).min
+_REMEDY = "Write .parquet instead, or leave it out with input.exclude or input.keys."
+
+
+def array_name(key: str) -> str:
+    """Zarr has no empty names, and keeps those that begin with two underscores for itself."""
+    name = (key.strip("_") if key.startswith("__") else key) or "index"
+    if name.startswith(".") or name == "zarr.json" or any(c in name for c in "/\\"):
+        raise Error(f"The key {key!r} cannot be the name of a Zarr array. {_REMEDY}")
+    return name
+
+
+def storage(field: pa.Field) -> tuple[np.dtype, dict[str, Any]]:
+    """A key's stored type and its attributes. Times are CF-encoded, in UTC."""
+    kind = field.type
+    if types.is_timestamp(kind) or types.is_date(kind):
+        units = f"{_UNITS[getattr(kind, 'unit', 's')]} since 1970-01-01"
+        return np.dtype("<i8"), {"units": units, "calendar": "proleptic_gregorian"}
+    if types.is_integer(kind) or types.is_floating(kind) or types.is_boolean(kind):
+        return np.dtype(kind.to_pandas_dtype()), {}
+    if types.is_nested(kind) or "binary" in str(getattr(kind, "storage_type", kind)):
+        raise Error(f"The key {field.name!r} holds {kind}, which Zarr cannot store. {_REMEDY}")
+    return np.dtype(np.dtypes.StringDType()), {}
+
+
+def stored_values(column: pa.Array, field: pa.Field) -> Array:
+    """Nulls become NaT, NaN or empty text."""
+    dtype, is_time = storage(field)
+    if is_time:
+        times = column.cast(pa.timestamp("s")) if types.is_date(field.type) else column
+        column = times.cast(pa.int64()).fill_null(_NOT_A_TIME)
+    elif dtype.kind == "T":
+        column = column.cast(pa.large_string()).fill_null("")
+    elif column.null_count and dtype.kind != "f":
+        raise Error(f"The key {field.name!r} has nulls, which a Zarr {dtype} cannot. {_REMEDY}")
+    values: Array = column.to_numpy(zero_copy_only=False)
+    return values
+
+
+def text_bytes(texts: Array) -> bytes:
+    """Encode texts as in a chunk, but without the count that opens it."""
+    return bytes(numcodecs.VLenUTF8().encode(texts))[4:]

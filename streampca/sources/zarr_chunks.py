@@ -1,0 +1,142 @@
+"""Decoding one Zarr array's chunks into buffers that the caller owns.
+
+zarr-python allocates and copies every chunk, and runs all threads through one event loop.
+So the usual encodings go straight to their codec, and only the others go through it.
+"""
+
+import math
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numcodecs
+import numpy as np
+import zarr
+
+from streampca.core.workspace import Array, Workspace
+from streampca.errors import Error, reading
+
+_CODECS = {"zstd": numcodecs.Zstd, "blosc": numcodecs.Blosc}
+_ABSENT = 2**64 - 1  # in a shard's index
+_SENTINEL = np.frombuffer(b"\x9cstreampca\xe1\x07\xb5\x5a\xc3\x1f", np.uint8)
+
+Index = tuple[int, ...]
+
+
+class Encoding(NamedTuple):
+    """Row-major cells, compressed at most once."""
+
+    dtype: np.dtype
+    codec: str | None
+
+
+class Chunks:
+    """The smallest separately stored parts of an array: in a sharded one, the inner chunks."""
+
+    def __init__(self, array: "zarr.Array[Any]", folder: Path) -> None:
+        self.array, self._folder = array, folder
+        self.shape: Index = array.chunks
+        metadata: dict[str, Any] = array.metadata.to_dict()
+        self._sharding = metadata["codecs"][0]["configuration"] if array.shards else None
+        self._encoding = _plain_encoding(self._sharding or metadata, array.dtype)
+        self.dtype: np.dtype = self._encoding.dtype if self._encoding else array.dtype
+        self.nbytes = math.prod(self.shape) * self.dtype.itemsize
+        self._indexes: dict[Path, Array] = {}
+        stages = [*(metadata.get("filters") or ()), metadata.get("compressor") or {}]
+        if any(stage.get("id") == "pickle" for stage in stages):
+            raise Error(f"{folder} is encoded with pickle, which can run code. Write it without.")
+
+    @property
+    def decode_bytes(self) -> int:
+        """Memory needed to decode a chunk, beside the buffer that receives it."""
+        if self._encoding is None:
+            return 3 * self.nbytes
+        return self.nbytes if self._encoding.codec else 0
+
+    def read(self, index: Index, out: Array, workspace: Workspace) -> bool:
+        """Fill `out`, which has a whole chunk's shape. Return whether the chunk was stored."""
+        shape = self.array.shards or self.shape
+        per_file = [whole // part for whole, part in zip(shape, self.shape, strict=True)]
+        outer, inner = zip(*map(divmod, index, per_file), strict=True)
+        path = self._folder / self.array.metadata.encode_chunk_key(outer)
+        with reading(path, Exception):  # Each codec has its own exception types.
+            try:
+                start, size = self._extent(path, per_file, inner)
+            except FileNotFoundError:
+                start = size = _ABSENT
+            if size == _ABSENT:
+                self._fill_absent(path, out)
+            elif self._encoding:
+                self._decode(self._encoding, path, start, size, out, workspace)
+            else:
+                region = (slice(i * n, (i + 1) * n) for i, n in zip(index, self.shape, strict=True))
+                cells = np.asarray(self.array[tuple(region)])
+                out[tuple(map(slice, cells.shape))] = cells
+        return size != _ABSENT
+
+    def _fill_absent(self, path: Path, out: Array) -> None:
+        fill = self.array.fill_value or 0
+        if not np.isfinite(fill):
+            raise Error(
+                f"A chunk is absent from {path}, so its cells would be {fill}. "
+                "Finish writing the array, or restore the chunk."
+            )
+        out[...] = fill
+
+    def _extent(self, path: Path, per_file: list[int], inner: Index) -> tuple[int, int]:
+        """Where a chunk starts in its file, and its size."""
+        if self._sharding is None:
+            return 0, path.stat().st_size
+        if path not in self._indexes:
+            checked = self._sharding["index_codecs"][-1]["name"] == "crc32c"
+            size = 16 * math.prod(per_file) + 4 * checked
+            at_end = self._sharding.get("index_location", "end") == "end"
+            with path.open("rb") as file:
+                file.seek(max(path.stat().st_size - size, 0) if at_end else 0)
+                table = file.read(size)
+            table = numcodecs.CRC32C(location="end").decode(table) if checked else table
+            self._indexes[path] = np.frombuffer(table, "<u8").reshape(*per_file, 2)
+        start, size = self._indexes[path][inner].tolist()
+        return start, size
+
+    def _decode(
+        self,
+        encoding: Encoding,
+        path: Path,
+        start: int,
+        size: int,
+        out: Array,
+        workspace: Workspace,
+    ) -> None:
+        cells = out.reshape(-1).view(np.uint8)
+        stored = cells
+        if encoding.codec:
+            # Sized once for the worst case, so that it never has to grow.
+            room = max(size, self.nbytes + self.nbytes // 64 + 1024)
+            stored = workspace.array("stored", (room,), np.uint8)[:size]
+        with path.open("rb") as file:
+            file.seek(start)
+            whole = file.readinto(stored.data) == size == len(stored)
+        if encoding.codec == "blosc":  # It trusts the size in its header, and reads past the end.
+            whole &= int.from_bytes(stored[12:16].tobytes(), "little") == size
+        if whole and encoding.codec:
+            # Codecs do not say how much they wrote, and the buffer still holds the last chunk.
+            tail = cells[-len(_SENTINEL) :]
+            tail[:] = _SENTINEL[: len(tail)]
+            _CODECS[encoding.codec]().decode(stored, out=cells)
+            whole = tail.tobytes() != _SENTINEL.tobytes()
+        if not whole:
+            raise EOFError(f"its {size:,} bytes do not make a chunk of shape {self.shape}")
+
+
+def _plain_encoding(metadata: dict[str, Any], dtype: np.dtype) -> Encoding | None:
+    if "codecs" in metadata:
+        first, *rest = metadata["codecs"]
+        plain, names = first["name"] == "bytes", [codec["name"] for codec in rest]
+        big = first.get("configuration", {}).get("endian") == "big"
+        dtype = dtype.newbyteorder(">" if big else "<")
+    else:
+        plain = metadata["order"] == "C" and not metadata["filters"]
+        names = [metadata["compressor"]["id"]] if metadata["compressor"] else []
+    if plain and len(names) <= 1 and set(names) <= _CODECS.keys():
+        return Encoding(dtype, names[0] if names else None)
+    return None

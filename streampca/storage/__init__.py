@@ -1,0 +1,1 @@
+"""Files that streampca writes: their stamps, safe publishing, and the model format."""

@@ -1,0 +1,82 @@
+"""Summaries as people read them in a terminal."""
+
+from collections.abc import Iterator, Mapping
+from itertools import accumulate
+from typing import Any
+
+from streampca.errors import listing, size_text
+
+_MOST_COMPONENTS = 20
+
+
+def result_text(summary: Mapping[str, Any]) -> str:
+    """What a command made."""
+    lines = {
+        "rows": f"{summary['rows']:,}",
+        "features": f"{summary['features']:,}",
+        "components": f"{summary['n_components']:,}, explaining "
+        f"{summary['explained_variance']:.2%} of the variance",
+    }
+    if "outliers" in summary:
+        lines["outliers"] = f"{summary['outliers']:,} ({summary['outliers'] / summary['rows']:.2%})"
+    lines["model"] = f"{summary['model'] or 'not saved'} (id {summary['model_id']})"
+    if summary.get("output"):
+        lines["output"] = summary["output"]
+    return _aligned(lines | {"time": f"{summary['seconds']:.1f} s"})
+
+
+def plan_text(summary: Mapping[str, Any]) -> str:
+    each = " for each worker" if summary["scheduler"] == "cluster" else ""
+    refit = " (one more if float32 proves too coarse)" if summary["precision"] == "float32" else ""
+    lines = {
+        "shape": f"{summary['rows']:,} rows × {summary['features']:,} features, {summary['dtype']}",
+        "features": listing(summary["feature_columns"]),
+        "keys": listing(summary["keys"]) or "none",
+        "left out": listing(summary["left_out"]) or "none",
+        "solver": f"{summary['solver']}, with {summary['precision']} products",
+        "passes": f"{summary['passes']}{refit}",
+        "partitions": f"{summary['partitions']:,}",
+        "blocks": f"{summary['blocks']:,}",
+        "tasks": f"{summary['tasks']:,}, {summary['workers']:,} at once{each} ({summary['scheduler']})",
+        "memory": f"at most {size_text(summary['memory'])} of {size_text(summary['memory_budget'])}{each}",
+    }
+    return _aligned(lines)
+
+
+def model_text(summary: Mapping[str, Any]) -> str:
+    settings = summary["settings"]
+    t2 = "none" if summary["t2_limit"] is None else f"{summary['t2_limit']:.6g}"
+    lines = {
+        "model": f"{summary['model']} (id {summary['model_id']})",
+        "rows": f"{summary['rows']:,}",
+        "features": f"{summary['features']:,}: {listing(summary['feature_columns'])}",
+        "settings": ", ".join(
+            f"{key}={str(value).lower()}" for key, value in settings["pca"].items()
+        ),
+        "limits": f"q {summary['q_limit']:.6g}, t2 {t2} "
+        f"({summary['limits']}, at {settings['monitor']['confidence']:g})",
+        "components": f"{summary['n_components']:,}, explaining "
+        f"{summary['explained_variance']:.2%} of the variance",
+    }
+    return "\n".join([_aligned(lines), "", *_component_lines(summary)])
+
+
+def _component_lines(summary: Mapping[str, Any]) -> Iterator[str]:
+    yield f"{'':6}{'variance':>13}{'share':>9}{'total':>9}  largest loadings"
+    shares = summary["component_shares"]
+    columns = (
+        summary["component_variances"],
+        shares,
+        accumulate(shares),
+        summary["leading_features"],
+    )
+    for number, (variance, share, total, loadings) in enumerate(zip(*columns, strict=True), 1):
+        if number > _MOST_COMPONENTS:
+            yield f"and {len(shares) - _MOST_COMPONENTS:,} more; --json lists them all"
+            return
+        leading = ", ".join(f"{name} {value:+.2f}" for name, value in loadings.items())
+        yield f"{f'pc{number}':6}{variance:13.7g}{share:9.2%}{total:9.2%}  {leading}"
+
+
+def _aligned(lines: Mapping[str, str]) -> str:
+    return "\n".join(f"{label:12}{text}" for label, text in lines.items())
