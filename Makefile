@@ -1,5 +1,6 @@
 PYTHON ?= python3
 VENV ?= .venv
+ARGS ?= peers
 BIN := $(VENV)/bin
 
 .PHONY: demo test lint bench

@@ -77,7 +77,7 @@ def _printing(command: Command) -> Command:
 
 
 def _takes_job(command: Command) -> Command:
-    options = [
+    options: list[Callable[[Command], Command]] = [
         click.option("-c", "--config", metavar="FILE", help="A YAML job file."),
         *(
             click.option(short, long, key.replace(".", "__"), metavar=metavar, help=text)

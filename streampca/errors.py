@@ -2,8 +2,9 @@
 
 import difflib
 import errno
+import tempfile
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 
 
 class Error(ValueError):
@@ -33,11 +34,12 @@ def size_text(size: float) -> str:
 @contextmanager
 def reading(path: object, *damage: type[Exception]) -> Iterator[None]:
     """Blame `path` for a failure to read it; `damage` is what its decoder raises."""
+    expected: tuple[type[Exception], ...] = OSError, *damage
     try:
         yield
     except Error:
         raise
-    except (OSError, *damage) as error:
+    except expected as error:
         if isinstance(error, OSError) and error.errno:
             cause, remedy = error.strerror, "Check the path and its permissions."
         else:
@@ -56,3 +58,7 @@ def writing(path: object) -> Iterator[None]:
         else:
             problem = f"{error.strerror or error}. Check the path and its permissions."
         raise Error(f"Cannot write {path}: {problem} Earlier results are unchanged.") from error
+
+
+def writing_scratch(folder: str | None) -> AbstractContextManager[None]:
+    return writing(f"to compute.scratch ({folder or tempfile.gettempdir()})")

@@ -56,7 +56,7 @@ def _count_or_share(value: object) -> int | float | None:
     if number is None:
         return None
     if isinstance(number, Integral):
-        if int(number) >= 1 and number is not True:
+        if int(number) >= 1 and not isinstance(value, bool):
             return int(number)
     elif isinstance(number, Real) and 0 < float(number) < 1:
         return float(number)

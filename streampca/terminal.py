@@ -28,6 +28,7 @@ def result_text(summary: Mapping[str, Any]) -> str:
 def plan_text(summary: Mapping[str, Any]) -> str:
     each = " for each worker" if summary["scheduler"] == "cluster" else ""
     refit = " (one more if float32 proves too coarse)" if summary["precision"] == "float32" else ""
+    memory, budget = size_text(summary["memory"]), size_text(summary["memory_budget"])
     lines = {
         "shape": f"{summary['rows']:,} rows × {summary['features']:,} features, {summary['dtype']}",
         "features": listing(summary["feature_columns"]),
@@ -37,8 +38,9 @@ def plan_text(summary: Mapping[str, Any]) -> str:
         "passes": f"{summary['passes']}{refit}",
         "partitions": f"{summary['partitions']:,}",
         "blocks": f"{summary['blocks']:,}",
-        "tasks": f"{summary['tasks']:,}, {summary['workers']:,} at once{each} ({summary['scheduler']})",
-        "memory": f"at most {size_text(summary['memory'])} of {size_text(summary['memory_budget'])}{each}",
+        "tasks": f"{summary['tasks']:,}",
+        "workers": f"{summary['workers']:,}{each} ({summary['scheduler']})",
+        "memory": f"at most {memory} of {budget}{each}",
     }
     return _aligned(lines)
 

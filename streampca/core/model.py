@@ -94,5 +94,5 @@ class Model:
         facts = [self.moments.count, pca.whiten, self.limits.q, self.limits.t2]
         digest = hashlib.sha256()
         for array in (facts, self.offset, self.scale, self.components, self.spectrum):
-            digest.update(np.ascontiguousarray(array, "<f8"))
+            digest.update(np.ascontiguousarray(array, "<f8").data)
         return digest.hexdigest()[:16]

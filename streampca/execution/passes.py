@@ -42,19 +42,18 @@ class Destination(NamedTuple):
 
 @dataclass(frozen=True)
 class Passes:
-    source: Source
     plan: Plan
     executor: Executor
 
     def gather(self, dtype: np.dtype, title: str = "Fitting") -> Gathered:
         """Summarize all rows, taking their products in `dtype`."""
-        work = partial(_gather, _Reader(self.source, self.plan.block_rows), dtype)
+        work = partial(_gather, _Reader(self.plan.source, self.plan.block_rows), dtype)
         with progress(title, self.plan.rows) as advance:
             return self.executor.reduce(work, self.plan.tasks, Gathered.merge, advance)
 
     def apply(self, transform: Transform, to: Destination | None, title: str) -> Counter[str]:
         """Transform all rows into the staged output, if there is one. Returns the tally."""
-        work = partial(_apply, _Reader(self.source, self.plan.block_rows), transform, to)
+        work = partial(_apply, _Reader(self.plan.source, self.plan.block_rows), transform, to)
         if to:
             with writing(to.target):
                 to.sink.prepare()
@@ -69,15 +68,15 @@ class Passes:
 
 
 @contextmanager
-def passes_over(source: Source, plan: Plan, compute: Compute) -> Iterator[Passes]:
+def passes_over(plan: Plan, compute: Compute) -> Iterator[Passes]:
     """Start whatever the plan runs on, and stop it afterwards."""
     if plan.scheduler in ("inline", "threads"):
-        yield Passes(source, plan, Threads(plan.slots))
+        yield Passes(plan, Threads(plan.slots))
         return
     from streampca.execution.cluster import connected
 
     with connected(plan, compute) as cluster:
-        yield Passes(source, plan, cluster)
+        yield Passes(plan, cluster)
 
 
 @dataclass(frozen=True)

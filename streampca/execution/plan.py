@@ -30,6 +30,7 @@ class Needs(NamedTuple):
 
 @dataclass(frozen=True)
 class Plan:
+    source: Source
     tasks: tuple[Task, ...]
     block_rows: int
     scheduler: Scheduler
@@ -50,14 +51,27 @@ def make_plan(source: Source, needs: Needs, compute: Compute) -> Plan:
     budget = compute.memory or _default_memory()
     used = min(rows, max(task.rows for task in tasks))
 
-    def peak(slots: int) -> int:
-        return _peak(source, needs, used, len(tasks), slots, scheduler)
-
-    if peak(1) > budget:
-        raise Error(_refusal(source, needs, peak(1), budget))
     most = 1 if scheduler == "inline" else min(compute.workers or _cores(scheduler), len(tasks))
-    slots = next(slots for slots in range(most, 0, -1) if peak(slots) <= budget)
-    return Plan(tasks, rows, scheduler, slots, peak(slots), budget)
+
+    def fitting(read_bytes: int) -> tuple[int, int]:
+        """The most slots within the budget, which may be none, and their peak."""
+        for slots in range(most, 0, -1):
+            peak = _peak(
+                read_bytes, needs, used, len(tasks), len(source.partitions), slots, scheduler
+            )
+            if peak <= budget:
+                return slots, peak
+        return 0, peak
+
+    slots, peak = fitting(source.read_bytes)
+    if 2 * slots < most:
+        frugal = source.frugal()
+        more, less = fitting(frugal.read_bytes)
+        if more > 2 * slots or (not slots and less < peak):
+            source, slots, peak = frugal, more, less
+    if not slots:
+        raise Error(_refusal(source, needs, peak, budget))
+    return Plan(source, tasks, rows, scheduler, slots, peak, budget)
 
 
 def _scheduler(compute: Compute, n_tasks: int) -> Scheduler:
@@ -76,14 +90,20 @@ def _has_active_client() -> bool:
 
 
 def _peak(
-    source: Source, needs: Needs, rows: int, n_tasks: int, slots: int, scheduler: Scheduler
+    read_bytes: int,
+    needs: Needs,
+    rows: int,
+    n_tasks: int,
+    n_partitions: int,
+    slots: int,
+    scheduler: Scheduler,
 ) -> int:
     """Bytes resident at the worst moment, with every kernel working in float64."""
     m, d = needs.n_features, needs.n_components
     matrix, block = 8 * m * m, 8 * m * rows
     tile = 8 * m * min(tile_rows(m, 8), rows)
-    reading = source.read_bytes + block + tile
-    base = PROCESS_BYTES + _TASK_RECORD_BYTES * (n_tasks + len(source.partitions))
+    reading = read_bytes + block + tile
+    base = PROCESS_BYTES + _TASK_RECORD_BYTES * (n_tasks + n_partitions)
     if scheduler == "processes":
         base += slots * PROCESS_BYTES
 

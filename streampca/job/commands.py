@@ -17,7 +17,6 @@ from streampca.job.stages import announce, fit_model, pending_output
 from streampca.job.summary import Summary, reported
 from streampca.settings import Job, Output, Reading
 from streampca.sources import open_source
-from streampca.sources.base import Source
 from streampca.sources.paths import Inputs, find_inputs
 from streampca.storage import model_file
 from streampca.storage.publish import check_apart, staged
@@ -28,32 +27,31 @@ class _Opened:
     """An input that has been checked and planned, but not yet read."""
 
     inputs: Inputs
-    source: Source
     plan: Plan
 
     def summary(self, model: Model, tally: Counter[str], job: Job, *warnings: str) -> Summary:
         of_model = summary.of_model(model)
         notes = [*summary.input_warnings(self.inputs, tally), *warnings, *of_model["warnings"]]
         results = {"model": job.model, "output": job.output.path, "warnings": notes}
-        return of_model | summary.of_input(self.source, self.plan) | results
+        return of_model | summary.of_input(self.plan) | results
 
 
 @reported
 def run(job: Job) -> Summary:
     """Fit, score, then publish the output and the model."""
     opened = _open_to_fit(job)
-    schema, results = opened.source.schema, {}
+    schema, results = opened.plan.source.schema, {}
     announce(schema)
     with ExitStack() as stack:
         saved = job.model and stack.enter_context(staged(job.model, model_file.is_model))
         output = job.output.path and stack.enter_context(
-            pending_output(job.output.path, schema, opened.plan)
+            pending_output(job.output.path, opened.plan)
         )
         if output:  # Find colliding keys now, rather than after the fit.
             known = job.pca.n_components if isinstance(job.pca.n_components, int) else 1
             output.destination(score_variables(known, schema.dtype), "")
 
-        with passes_over(opened.source, opened.plan, job.compute) as passes:
+        with passes_over(opened.plan, job.compute) as passes:
             model, tally = fit_model(passes, job)
             if saved:
                 model_file.write(model, saved)
@@ -77,8 +75,8 @@ def fit(job: Job) -> Summary:
 def plan(job: Job) -> Summary:
     """Describe what `run` would do, reading only metadata and a sample."""
     opened = _open_to_fit(job)
-    may_refit = opened.source.schema.dtype.itemsize == 4 and job.pca.precision == "auto"
-    return summary.of_input(opened.source, opened.plan) | {
+    may_refit = opened.plan.source.schema.dtype.itemsize == 4 and job.pca.precision == "auto"
+    return summary.of_input(opened.plan) | {
         "model_id": None,
         "rows_read": 0,
         "n_components": job.pca.n_components,
@@ -95,15 +93,15 @@ def score(job: Job) -> Summary:
     """Score rows with a stored model."""
     model = _stored_model(job, "score")
     opened = _open_to_apply(job, model, model.recipe)
-    schema = opened.source.schema
+    schema = opened.plan.source.schema
     model.recipe.features.order_in(schema.features, "The input")
     announce(schema)
     with ExitStack() as stack:
         output = to = None
         if job.output.path:
-            output = stack.enter_context(pending_output(job.output.path, schema, opened.plan))
+            output = stack.enter_context(pending_output(job.output.path, opened.plan))
             to = output.destination(score_variables(model.n_components, schema.dtype), model.id)
-        with passes_over(opened.source, opened.plan, job.compute) as passes:
+        with passes_over(opened.plan, job.compute) as passes:
             tally = passes.apply(Scorer.of(model, schema.dtype).score, to, "Scoring")
         if output:
             output.staged.publish()
@@ -121,7 +119,7 @@ def reconstruct(job: Job) -> Summary:
     keys = Reading(keys=model.recipe.reading.keys)
     scores = replace(model.recipe, features=Features(score_columns(d)), reading=keys)
     opened = _open_to_apply(job, model, scores)
-    schema = opened.source.schema
+    schema = opened.plan.source.schema
     if others := schema.model_ids - {model.id}:
         raise Error(
             f"The scores were made by model {listing(sorted(others))}, but {job.model} is "
@@ -132,9 +130,9 @@ def reconstruct(job: Job) -> Summary:
             f"The input has {len(schema.features):,} values in each row, but the model has {d:,} "
             "components. reconstruct reads scores: give it the output of run or score."
         )
-    with pending_output(job.output.path, schema, opened.plan) as output:
+    with pending_output(job.output.path, opened.plan) as output:
         to = output.destination(row_variables(features, schema.dtype), model.id)
-        with passes_over(opened.source, opened.plan, job.compute) as passes:
+        with passes_over(opened.plan, job.compute) as passes:
             tally = passes.apply(Restorer.of(model).restore, to, "Reconstructing")
         output.staged.publish()
     return opened.summary(model, tally, job) | {"features": len(features)}
@@ -147,7 +145,7 @@ def _open_to_fit(job: Job) -> _Opened:
     m, wanted = len(source.schema.features), job.pca.n_components
     check_size(sum(partition.rows for partition in source.partitions), m, job.pca)
     most = 0 if not job.output.path else wanted if isinstance(wanted, int) else m
-    return _Opened(found, source, make_plan(source, Needs(m, True, most), job.compute))
+    return _Opened(found, make_plan(source, Needs(m, True, most), job.compute))
 
 
 def _open_to_apply(job: Job, model: Model, expected: Recipe) -> _Opened:
@@ -157,7 +155,7 @@ def _open_to_apply(job: Job, model: Model, expected: Recipe) -> _Opened:
     if not any(partition.rows for partition in source.partitions):
         raise Error("The input has no rows. Check input.path.")
     needs = Needs(len(model.recipe.features), False, model.n_components)
-    return _Opened(found, source, make_plan(source, needs, job.compute))
+    return _Opened(found, make_plan(source, needs, job.compute))
 
 
 def _stored_model(job: Job, command: str) -> Model:

@@ -33,7 +33,7 @@ def announce(schema: Schema) -> None:
 
 def fit_model(passes: Passes, job: Job) -> tuple[Model, Counter[str]]:
     """Fit in the input's precision, and again in float64 if that proves too coarse."""
-    schema = passes.source.schema
+    schema = passes.plan.source.schema
     recipe = Recipe(schema.features, overlaid(Reading(), job.input), job.pca, job.monitor)
     wide = np.dtype(np.float64)
     moments, tally = passes.gather(schema.dtype if job.pca.precision == "auto" else wide)
@@ -51,20 +51,20 @@ class PendingOutput:
 
     staged: Staged
     sink: type[Sink]
-    schema: Schema
     plan: Plan
 
     def destination(self, variables: tuple[Variable, ...], model_id: str) -> Destination:
         """Raises if the format cannot hold these variables beside the keys."""
-        keys = self.schema.keys if self.sink.holds_keys else None
-        layout = Layout(variables, keys, self.schema.sample_dim, edges(self.plan.tasks), model_id)
+        schema = self.plan.source.schema
+        keys = schema.keys if self.sink.holds_keys else None
+        layout = Layout(variables, keys, schema.sample_dim, edges(self.plan.tasks), model_id)
         sink = self.sink(self.staged.path, layout)
         sink.check()
         return Destination(sink, self.staged.target)
 
 
 @contextmanager
-def pending_output(location: str, schema: Schema, plan: Plan) -> Iterator[PendingOutput]:
+def pending_output(location: str, plan: Plan) -> Iterator[PendingOutput]:
     sink = sink_type(location)
     with staged(location, sink.is_ours) as result:
-        yield PendingOutput(result, sink, schema, plan)
+        yield PendingOutput(result, sink, plan)

@@ -12,7 +12,6 @@ from streampca.core.cautions import cautions
 from streampca.core.model import Model
 from streampca.errors import listing
 from streampca.execution.plan import Plan
-from streampca.sources.base import Source
 from streampca.sources.paths import Inputs
 
 log = logging.getLogger("streampca")
@@ -57,15 +56,15 @@ def of_model(model: Model) -> Summary:
     }
 
 
-def of_input(source: Source, plan: Plan) -> Summary:
-    schema = source.schema
+def of_input(plan: Plan) -> Summary:
+    schema = plan.source.schema
     return {
         "rows": plan.rows,
         "features": len(schema.features),
         "feature_columns": [str(column) for column in schema.features.columns],
         "keys": schema.key_names,
         "left_out": list(schema.left_out),
-        "partitions": len(source.partitions),
+        "partitions": len(plan.source.partitions),
         "dtype": schema.dtype.name,
         "blocks": sum(
             -(-(s.stop - s.start) // plan.block_rows) for t in plan.tasks for s in t.spans

@@ -38,7 +38,7 @@ def tables(layout: Layout, results: Iterable[Results], workspace: Workspace) -> 
     def table() -> pa.Table:
         columns = pa.Table.from_batches(keys).columns if keys else []
         for variable, buffer in zip(variables, buffers, strict=True):
-            columns += _arrays(variable, buffer[:filled])
+            columns.extend(_arrays(variable, buffer[:filled]))
         return pa.Table.from_arrays(columns, schema=schema)
 
     for values, own_keys in results:

@@ -94,6 +94,9 @@ class Source(Protocol):
     def read_bytes(self) -> int:
         """The most memory that one `read` holds at a time."""
 
+    def frugal(self) -> Self:
+        """A source of the very same blocks that gives up speed to hold less, if it can."""
+
     def spans(self, rows: int) -> Iterator[Span]:
         """Cut all partitions, in order, into spans as near to `rows` long as storage allows."""
 

@@ -17,9 +17,10 @@ def hive_table(files: Sequence[Found]) -> dict[str, pa.Array]:
     first = files[0]
     for file in files:
         if file.hive.keys() != first.hive.keys():
+            ours, theirs = (listing(each.hive) or "nothing" for each in (first, file))
             raise Error(
-                f"The files disagree: {first.path} is partitioned by {listing(first.hive) or 'nothing'}, "
-                f"but {file.path} by {listing(file.hive) or 'nothing'}. Narrow input.path to one layout."
+                f"The files disagree: {first.path} is partitioned by {ours}, but {file.path} "
+                f"by {theirs}. Narrow input.path to one layout."
             )
     return {key: _typed([file.hive[key] for file in files]) for key in first.hive}
 

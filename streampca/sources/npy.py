@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from io import FileIO
 from pathlib import Path
 from tokenize import TokenError
+from typing import Self
 
 import numpy as np
 from numpy.lib import format as npy_format
@@ -51,6 +52,9 @@ class NpySource:
             min(file.block_rows, file.rows) * file.dtype.itemsize for file in self.partitions
         )
         return cells * len(self.schema.features)
+
+    def frugal(self) -> Self:
+        return self
 
     def spans(self, rows: int) -> Iterator[Span]:
         for file in self.partitions:

@@ -1,4 +1,4 @@
-"""Parquet files, streamed a few pages at a time however large their row groups are."""
+"""Parquet files, in bounded memory however large their row groups are."""
 
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import accumulate
 from pathlib import Path
+from typing import Self
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -15,18 +16,21 @@ from streampca.core.sizes import block_rows
 from streampca.core.workspace import Workspace
 from streampca.errors import reading
 from streampca.settings import Job
+from streampca.sources import parquet_batches
 from streampca.sources.agreement import Headers
 from streampca.sources.arrays import refuse_settings
 from streampca.sources.base import Block, Partition, Schema, Span, fingerprint
 from streampca.sources.columns import assign_roles, index_columns
 from streampca.sources.hive import hive_table
-from streampca.sources.parquet_memory import BUFFER_BYTES, streaming_bytes
+from streampca.sources.parquet_memory import BUFFER_BYTES, column_bytes
 from streampca.sources.paths import Found
-from streampca.sources.tables import keys_of, table_schema, to_block
+from streampca.sources.tables import table_schema, to_block
 from streampca.storage.stamps import MODEL_ID
 
 # Decoding a batch takes its values, their levels, and the block made from them.
 _BATCH_COPIES = 4
+_FOOTER_GROWTH = 12  # bytes in memory for each byte stored
+_KEY_BYTES = 64  # a guess, for each row
 
 
 @dataclass(frozen=True)
@@ -34,50 +38,100 @@ class ParquetFile(Partition):
     edges: tuple[int, ...]  # the first row of each row group, and then the number of rows
     hive: dict[str, pa.Scalar]
 
+    def cuts(self, start: int, stop: int, rows: int) -> Iterator[tuple[int, int]]:
+        """Split whole row groups into the shortest runs of at least `rows`, and what is left."""
+        while start < stop:
+            end = self.edges[bisect_left(self.edges, min(start + rows, stop))]
+            yield start, end
+            start = end
+
+    def groups(self, start: int, stop: int) -> list[int]:
+        every = range(bisect_left(self.edges, start), bisect_left(self.edges, stop))
+        return [group for group in every if self.edges[group] < self.edges[group + 1]]
+
 
 @dataclass(frozen=True)
 class ParquetSource:
     schema: Schema
     partitions: Sequence[ParquetFile]
-    read_bytes: int
+    scratch: str | None
+    footer_bytes: int
+    column_bytes: Sequence[int]  # to stream each column of the largest row group, falling
+    spools: bool = False
+
+    @property
+    def read_bytes(self) -> int:
+        tallest = max(high - low for file in self.partitions for low, high in self._bands(file))
+        if self.spools:
+            held = sum(self.column_bytes[: parquet_batches.spool_width(len(self.column_bytes))])
+        else:
+            held = min(tallest, self._most_whole_rows) * self._row_bytes + sum(
+                self.column_bytes[:2]
+            )
+            if tallest > self._most_whole_rows:
+                held = max(held, sum(self.column_bytes))
+        batch = _BATCH_COPIES * min(self._batch_rows, tallest) * self._row_bytes
+        return self.footer_bytes + batch + held
+
+    def frugal(self) -> Self:
+        return replace(self, spools=True)
 
     def spans(self, rows: int) -> Iterator[Span]:
         for file in self.partitions:
-            start = 0
-            for edge in file.edges:
-                if edge - start >= rows or start < edge == file.rows:
-                    yield Span(file, start, edge)
-                    start = edge
+            yield from (Span(file, *cut) for cut in file.cuts(0, file.rows, rows))
 
     def read(self, span: Span, workspace: Workspace, with_keys: bool) -> Iterator[Block]:
-        file, start, schema = span.partition, span.start, self.schema
+        file, schema = span.partition, self.schema
         assert isinstance(file, ParquetFile)
         names = [str(column.name) for column in schema.features.columns]
         names += schema.key_names if with_keys else []
-        groups = range(bisect_left(file.edges, start), bisect_left(file.edges, span.stop))
-        size = block_rows(len(schema.features), schema.dtype.itemsize)
         with _opened(file.path) as parquet:
             stored = set(parquet.schema_arrow.names)
             wanted = [name for name in names if name in stored]
-            for batch in parquet.iter_batches(size, groups, wanted, use_threads=False):
-                for name in file.hive.keys() & set(names) - stored:
-                    batch = batch.append_column(name, pa.repeat(file.hive[name], len(batch)))
-                block = to_block(batch, schema, start, file.path, workspace)
-                yield (
-                    replace(block, keys=keys_of(batch, schema.keys))
-                    if with_keys and schema.keys
-                    else block
-                )
-                start += len(batch)
-            if start != span.stop:
-                raise OSError(f"its rows end at {start:,}, but its footer says {span.stop:,}")
+            for start, stop in file.cuts(span.start, span.stop, self._batch_rows):
+                for batch in self._batches(parquet, file.groups(start, stop), wanted, stop - start):
+                    for name in file.hive.keys() & set(names) - stored:
+                        batch = batch.append_column(name, pa.repeat(file.hive[name], len(batch)))
+                    yield to_block(batch, schema, with_keys, file.path, start, workspace)
+                    start += len(batch)
+                if start != stop:
+                    raise OSError(f"its rows end at {start:,}, but its footer says {stop:,}")
+
+    def _batches(
+        self, parquet: pq.ParquetFile, groups: list[int], names: list[str], rows: int
+    ) -> Iterator[pa.RecordBatch]:
+        size = -(-rows // -(-rows // self._batch_rows))  # Equal batches leave no short one.
+        if self.spools and len(names) > parquet_batches.COLUMNS_AT_ONCE:
+            return parquet_batches.spooled(parquet, groups, names, size, self.scratch)
+        if rows <= self._most_whole_rows and not self.spools:
+            return parquet_batches.whole(parquet, groups, names, size)
+        return parquet_batches.streamed(parquet, groups, names, size)
+
+    def _bands(self, file: ParquetFile) -> list[tuple[int, int]]:
+        return list(file.cuts(0, file.rows, self._batch_rows)) or [(0, 0)]
+
+    @property
+    def _batch_rows(self) -> int:
+        return block_rows(len(self.schema.features), self.schema.dtype.itemsize)
+
+    @property
+    def _row_bytes(self) -> int:
+        schema = self.schema
+        return len(schema.features) * schema.dtype.itemsize + _KEY_BYTES * len(schema.key_names)
+
+    @property
+    def _most_whole_rows(self) -> int:
+        """Decoding whole pays where it holds no more than streaming would."""
+        if any(column.shape for column in self.schema.features.columns):
+            return 0
+        return 2 * sum(self.column_bytes) // self._row_bytes
 
 
 def open_source(files: Sequence[Found], job: Job, fitted: Recipe | None) -> ParquetSource:
     refuse_settings(job.input, "tables", "variable")
     hive = hive_table(files)
     headers, partitions, model_ids, labels = Headers(), [], set(), list(hive)
-    largest = 0, files[0].path
+    footer, largest = 0, (-1, files[0].path, None)
     for number, (path, _, _) in enumerate(files):
         state = fingerprint(path)
         with _opened(path) as parquet:
@@ -90,29 +144,32 @@ def open_source(files: Sequence[Found], job: Job, fitted: Recipe | None) -> Parq
             labels += index_columns(header)
         if stamp := (header.metadata or {}).get(MODEL_ID.encode()):
             model_ids.add(stamp.decode())
-        largest = max(largest, (max((g.total_byte_size for g in groups), default=0), path))
+        footer = max(footer, metadata.serialized_size)
+        for group in groups:
+            if group.total_byte_size > largest[0]:
+                largest = group.total_byte_size, path, group
 
     table = headers.union({key: column.type for key, column in hive.items()})
     roles = assign_roles(table, labels, job.input, fitted)
     headers.check([name for name in roles.features + roles.keys if name not in hive])
+    schema = table_schema(table, roles, lambda name: _column(partitions, name))
+    _, path, group = largest
+    with reading(path), path.open("rb", buffering=0) as file:
+        sizes = column_bytes(file, group, {*roles.features, *roles.keys}) if group else ()
+        return ParquetSource(
+            replace(schema, model_ids=frozenset(model_ids)),
+            partitions,
+            job.compute.scratch,
+            _FOOTER_GROWTH * footer,
+            sorted(sizes, reverse=True),
+        )
 
-    def sample(name: str) -> Iterator[pa.Array]:
-        for file in filter(lambda each: each.rows, partitions):
-            with _opened(file.path) as parquet:
-                yield from (
-                    b[name] for b in parquet.iter_batches(64, None, [name], use_threads=False)
-                )
 
-    schema = replace(table_schema(table, roles, sample), model_ids=frozenset(model_ids))
-    m, itemsize = len(schema.features), schema.dtype.itemsize
-    rows = min(block_rows(m, itemsize), max(file.rows for file in partitions))
-    read_bytes = _BATCH_COPIES * rows * m * itemsize
-    if largest[0]:
-        with _opened(largest[1]) as parquet:
-            read_bytes += streaming_bytes(
-                largest[1], parquet.metadata, {*roles.features, *roles.keys}
-            )
-    return ParquetSource(schema, partitions, read_bytes)
+def _column(files: Sequence[ParquetFile], name: str) -> Iterator[pa.Array]:
+    for file in filter(lambda each: each.rows, files):
+        with _opened(file.path) as parquet:
+            for batch in parquet.iter_batches(64, columns=[name], use_threads=False):
+                yield batch[name]
 
 
 @contextmanager

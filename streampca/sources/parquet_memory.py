@@ -1,44 +1,39 @@
-"""How much memory it takes to stream a Parquet file.
+"""How much memory a Parquet reader takes for each column that it has open.
 
-The reader holds a page and a dictionary for each column. Most writers cap both near 1 MB, but
-some make a row group's whole column one page, and only the page's own header says so.
+It holds a page and a dictionary. Most writers cap both near 1 MB, but some make a row group's
+whole column one page, and only the page's own header says so.
 """
 
 from collections.abc import Collection, Iterator
-from pathlib import Path
+from typing import IO
 
 import pyarrow.parquet as pq
 
 BUFFER_BYTES = 1 << 16
 _USUAL_PAGE = 1 << 20
-_PARSED_FOOTER = 12  # bytes in memory for each byte stored
 
 
-def streaming_bytes(path: Path, metadata: pq.FileMetaData, columns: Collection[str]) -> int:
-    """Estimate the reader's buffers for the file's largest row group."""
-    groups = map(metadata.row_group, range(metadata.num_row_groups))
-    group = max(groups, key=lambda each: each.total_byte_size)
-    total = _PARSED_FOOTER * int(metadata.serialized_size)
-    with path.open("rb", buffering=0) as file:
-        for chunk in map(group.column, range(group.num_columns)):
-            name = chunk.path_in_schema
-            if name not in columns and name.partition(".")[0] not in columns:
-                continue
-            page, dictionary = chunk.total_uncompressed_size, 0
-            if page > _USUAL_PAGE:
-                file.seek(chunk.data_page_offset)
-                page = max(_page_size(file.read(24)), _USUAL_PAGE)
-                if chunk.has_dictionary_page:
-                    file.seek(chunk.dictionary_page_offset)
-                    dictionary = _page_size(file.read(24))
-            # Stored and decompressed; a dictionary is also kept decoded.
-            total += 2 * max(page, dictionary) + dictionary + BUFFER_BYTES
-    return total
+def column_bytes(
+    file: IO[bytes], group: pq.RowGroupMetaData, names: Collection[str]
+) -> Iterator[int]:
+    """Estimate the reader's buffers for each of the named columns."""
+    for chunk in map(group.column, range(group.num_columns)):
+        name = chunk.path_in_schema
+        if name not in names and name.partition(".")[0] not in names:
+            continue
+        page, dictionary = chunk.total_uncompressed_size, 0
+        if page > _USUAL_PAGE:
+            page = max(_page_size(file, chunk.data_page_offset), _USUAL_PAGE)
+            if chunk.has_dictionary_page:
+                dictionary = _page_size(file, chunk.dictionary_page_offset)
+        # Stored and decompressed; a dictionary is also kept decoded.
+        yield 2 * max(page, dictionary) + dictionary + BUFFER_BYTES
 
 
-def _page_size(header: bytes) -> int:
+def _page_size(file: IO[bytes], position: int) -> int:
     """A page header opens with its type and its uncompressed size, each a tag and a number."""
-    numbers = list(_varints(header))
+    file.seek(position)
+    numbers = list(_varints(file.read(24)))
     return numbers[3] >> 1 if len(numbers) > 3 else 0
 
 

@@ -30,36 +30,33 @@ def table_schema(
 
 
 def to_block(
-    batch: pa.RecordBatch, schema: Schema, start: int, origin: object, workspace: Workspace
+    batch: pa.RecordBatch,
+    schema: Schema,
+    with_keys: bool,
+    origin: object,
+    start: int,
+    workspace: Workspace,
 ) -> Block:
-    """Convert a batch, with nulls as NaN. Keys come along if the batch has them."""
+    """Convert a batch that begins at row `start` of `origin`. Nulls become NaN."""
     columns = schema.features.columns
     features = batch.select([column.name for column in columns])
     cell = pa.from_numpy_dtype(schema.dtype)
-    if not any(column.shape for column in columns):
-        if set(features.schema.types) != {cell}:
-            arrays = [_unwrapped(array).cast(cell, safe=False) for array in features.columns]
-            features = pa.record_batch(arrays, names=features.schema.names)
-        rows = features.to_tensor(null_to_nan=True, row_major=False).to_numpy()
-    else:
-        parts = [
-            _cells(array, column.shape, cell, lambda row, c=column: _place(c, origin, start + row))  # type: ignore[misc]
-            for array, column in zip(features.columns, columns, strict=True)
-        ]
+    if any(column.shape for column in columns):
+        pairs = zip(features.columns, columns, strict=True)
+        parts = [_cells(array, column, cell, origin, start) for array, column in pairs]
         rows = parts[0]
         if len(parts) > 1:
             rows = workspace.array("block", (len(batch), len(schema.features)), schema.dtype)
             np.concatenate(parts, axis=1, out=rows)
-    return Block(rows, start)
-
-
-def keys_of(batch: pa.RecordBatch, keys: pa.Schema) -> pa.RecordBatch:
-    """Take a batch's keys, in the types that all partitions share."""
-    return batch.select(keys.names).cast(keys)
-
-
-def _place(column: Column, origin: object, row: int) -> str:
-    return f"column {column.name!r} of {origin}, row {row:,} (counting from 0)"
+    else:
+        if set(features.schema.types) != {cell}:
+            arrays = [_unwrapped(array).cast(cell, safe=False) for array in features.columns]
+            features = pa.record_batch(arrays, names=features.schema.names)
+        rows = features.to_tensor(null_to_nan=True, row_major=False).to_numpy()
+    keys = batch.select(schema.key_names) if with_keys and schema.keys else None
+    if keys is not None and keys.schema != schema.keys:
+        keys = keys.cast(schema.keys)
+    return Block(rows, start, keys)
 
 
 def _unwrapped(array: pa.Array) -> pa.Array:
@@ -68,15 +65,17 @@ def _unwrapped(array: pa.Array) -> pa.Array:
     return array.dictionary_decode() if isinstance(array, pa.DictionaryArray) else array
 
 
-def _cells(
-    array: pa.Array, shape: tuple[int, ...], cell: pa.DataType, place: Callable[[int], str]
-) -> Array:
+def _cells(array: pa.Array, column: Column, cell: pa.DataType, origin: object, start: int) -> Array:
     """Return a column's cells as (n_samples, width), without a copy where it has no gaps."""
     n = len(array)
-    for size in shape:
+    for size in column.shape:
         array = _unwrapped(array)
-        if not isinstance(array.type, pa.FixedSizeListType) or array.type.list_size != size:
-            _check_lengths(array, size, lambda item, many=len(array): place(item * n // many))  # type: ignore[misc]
+        if (item := _first_misfit(array, size)) is not None:
+            raise Error(
+                f"Column {column.name!r} has a list of {len(array[item]):,} values, not {size:,}, "
+                f"in row {start + item * n // len(array):,} (counting from 0) of {origin}. "
+                "Features need lists of one length: mend the row, or leave the column out."
+            )
         if array.null_count:  # `flatten` would drop these rows.
             array = array.fill_null(pa.scalar([None] * size, array.type))
         array = array.flatten()
@@ -87,14 +86,12 @@ def _cells(
     return cells.reshape(n, -1)
 
 
-def _check_lengths(lists: pa.Array, size: int, place: Callable[[int], str]) -> None:
+def _first_misfit(lists: pa.Array, size: int) -> int | None:
+    if isinstance(lists.type, pa.FixedSizeListType) and lists.type.list_size == size:
+        return None
     lengths = lists.value_lengths()
-    lengths = np.from_dlpack(lengths.fill_null(size) if lengths.null_count else lengths)
-    if len(wrong := np.flatnonzero(lengths != size)):
-        raise Error(
-            f"The list in {place(int(wrong[0]))} has {lengths[wrong[0]]:,} values, not {size:,}. "
-            "Features need lists of one length: mend the row, or leave the column out."
-        )
+    wrong = np.from_dlpack(lengths.fill_null(size) if lengths.null_count else lengths) != size
+    return int(wrong.argmax()) if wrong.any() else None
 
 
 def _shape(

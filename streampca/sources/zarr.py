@@ -5,13 +5,14 @@ import math
 import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
 from streampca.core.model import Recipe
 from streampca.core.sizes import block_rows
 from streampca.core.workspace import Array, Workspace
-from streampca.errors import Error, writing
+from streampca.errors import Error, writing_scratch
 from streampca.settings import Job, overlaid
 from streampca.sources.arrays import Shape, array_schema, refuse_settings
 from streampca.sources.base import Block, Partition, Schema, Span, regular_spans
@@ -37,6 +38,9 @@ class ZarrSource:
     @property
     def read_bytes(self) -> int:
         return max(_Bands(array.variable).read_bytes for array in self.partitions)
+
+    def frugal(self) -> Self:
+        return self
 
     def spans(self, rows: int) -> Iterator[Span]:
         for array in self.partitions:
@@ -137,8 +141,7 @@ class _Bands:
         self, start: int, stop: int, workspace: Workspace, scratch: str | None
     ) -> Iterator[Block]:
         dtype, pieces, absent = self._chunks.dtype, [], 0
-        place = f"to compute.scratch ({scratch or tempfile.gettempdir()})"
-        with writing(place), tempfile.TemporaryFile(dir=scratch) as spool:
+        with writing_scratch(scratch), tempfile.TemporaryFile(dir=scratch) as spool:
             for region, cells, stored in self._across(start, workspace):
                 pieces.append((region, cells.shape[1:], spool.tell()))
                 spool.write(np.ascontiguousarray(cells[: stop - start]).data)

@@ -1,0 +1,117 @@
+"""Run the benchmarks, and print their results as Markdown tables."""
+
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+from statistics import geometric_mean
+
+import click
+
+from benchmarks.contestants import CONTESTANTS
+from benchmarks.trial import TINY, trial
+from benchmarks.workloads import WORKLOADS, remove, truth_path
+
+folder_option = click.option("--folder", type=Path, default="data/benchmarks", show_default=True)
+workload_option = click.option(
+    "-w", "workloads", multiple=True, default=list(WORKLOADS), type=click.Choice(WORKLOADS)
+)
+
+
+@click.group()
+def benchmarks():
+    pass
+
+
+@benchmarks.command()
+@folder_option
+@workload_option
+@click.option(
+    "-c",
+    "contestants",
+    multiple=True,
+    default=list(CONTESTANTS)[:4],
+    type=click.Choice(CONTESTANTS),
+)
+@click.option("--gigabytes", default=1.0)
+@click.option("--repeats", default=3)
+def peers(folder, workloads, contestants, gigabytes, repeats):
+    """Time the whole job for each contestant in turn, and keep each one's best."""
+    _header("workload", *contestants)
+    ratios = {name: [] for name in contestants[1:]}
+    for workload in workloads:
+        path = _prepared(workload, folder, gigabytes)
+        rounds = [
+            {name: trial(name, workload, path) for name in contestants} for _ in range(repeats)
+        ]
+        best = {
+            name: min((r[name] for r in rounds), key=lambda t: t["seconds"]) for name in contestants
+        }
+        _row(workload, *map(_cell, best.values()))
+        for name in ratios:
+            ratios[name].append(best[name]["seconds"] / best[contestants[0]]["seconds"])
+    means = (f"{geometric_mean(r):.2f}× ({min(r):.2f} to {max(r):.2f})" for r in ratios.values())
+    _row("time, geometric mean", "1×", *means)
+
+
+@benchmarks.command()
+@folder_option
+@workload_option
+@click.option("--memory", default="512MB")
+@click.argument("gigabytes", nargs=-1, type=float, required=True)
+def scale(folder, workloads, memory, gigabytes):
+    """Run streampca within a budget on inputs of several sizes, deleting each afterwards."""
+    _header("workload", *(f"{size:g} GB" for size in gigabytes))
+    for workload in workloads:
+        cells = []
+        for size in gigabytes:
+            path = _prepared(workload, folder / "scale", size)
+            trials = [trial("streampca", workload, path, memory=memory) for _ in range(3)]
+            cells.append(_cell(min(trials, key=lambda t: t["seconds"])))
+            remove(path), remove(truth_path(path))
+        _row(workload, *cells)
+
+
+@benchmarks.command()
+@folder_option
+def start(folder):
+    """Time whole commands on a tiny input, from the start of their process."""
+    path = WORKLOADS["parquet-table"].prepare(folder, TINY)
+    job = ["run", path, "-m", folder / "start.pca", "-o", folder / "start.parquet"]
+    _header("command", "time")
+    for name, arguments in {"--help": ["--help"], "run, on 2 MB of Parquet": job}.items():
+        times = []
+        for _ in range(4):
+            began = time.perf_counter()
+            subprocess.run(
+                [sys.executable, "-m", "streampca", *arguments], check=True, capture_output=True
+            )
+            times.append(time.perf_counter() - began)
+        _row(name, f"{min(times):.2f} s")
+
+
+def _prepared(workload, folder, gigabytes):
+    WORKLOADS[workload].prepare(folder, TINY)
+    path = WORKLOADS[workload].prepare(folder, gigabytes)
+    os.sync()  # So that writing the input back to disk competes with no contestant.
+    return path
+
+
+def _cell(result):
+    text = f"{result['seconds']:.2f} s"
+    if result["error"] is None:
+        return text
+    return f"{text}, {result['memory'] / 1e9:.2f} GB, {result['error']:.0e}"
+
+
+def _header(*titles):
+    _row(*titles)
+    print("|---" * len(titles) + "|")
+
+
+def _row(*cells):
+    print("| " + " | ".join(cells) + " |", flush=True)
+
+
+benchmarks()

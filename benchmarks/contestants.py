@@ -1,0 +1,155 @@
+"""Each contestant reads, fits, projects, computes q and t2, writes, and returns the variances."""
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from benchmarks.peer_io import Reader, Writer
+
+
+def streampca(workload, path, output, memory=None):
+    import streampca
+
+    job = {
+        "input": {"path": path},
+        "pca": {"n_components": workload.components},
+        "model": output.with_suffix(".pca"),
+        "output": {"path": output},
+        "compute": {"memory": memory},
+    }
+    return streampca.run(job)["component_variances"]
+
+
+def tuned_dask(workload, path, output):
+    """scanpy's Dask PCA with one BLAS thread for each task, then one fused task for each block."""
+    from scanpy.preprocessing._pca._dask import PCAEighDask
+
+    reader = Reader(workload, path)
+    with threadpool_limits(1):
+        fit = PCAEighDask(workload.components).fit(reader.lazy())
+    return _score_in_parallel(reader, output, fit.mean_, fit.components_, fit.explained_variance_)
+
+
+def sklearn_in_memory(workload, path, output):
+    from sklearn.decomposition import PCA
+
+    reader = Reader(workload, path)
+    rows, ids = reader.read(0, reader.rows, with_ids=True)
+    fit = PCA(workload.components, svd_solver="covariance_eigh").fit(rows)
+    score = _scorer(reader, output, fit.mean_, fit.components_, fit.explained_variance_)
+    with threadpool_limits(1):
+        _each_span(reader, lambda a, b: score(a, rows[a:b], None if ids is None else ids[a:b]))
+    return fit.explained_variance_
+
+
+def sklearn_incremental(workload, path, output):
+    from sklearn.decomposition import IncrementalPCA
+
+    reader, fit = Reader(workload, path), IncrementalPCA(workload.components)
+    for span in reader.spans:
+        fit.partial_fit(reader.read(*span)[0])
+    return _score_in_parallel(reader, output, fit.mean_, fit.components_, fit.explained_variance_)
+
+
+def dask_ml(workload, path, output):
+    from dask_ml.decomposition import PCA
+
+    reader = Reader(workload, path)
+    with threadpool_limits(1):
+        fit = PCA(workload.components, svd_solver="full").fit(reader.lazy())
+    return _score_in_parallel(reader, output, fit.mean_, fit.components_, fit.explained_variance_)
+
+
+def xeofs(workload, path, output):
+    import dask
+    import xarray as xr
+    import xeofs
+
+    reader = Reader(workload, path)
+    coordinates = {"sample": np.arange(reader.rows), "feature": np.arange(workload.features)}
+    rows = xr.DataArray(reader.lazy(), coordinates)
+    with threadpool_limits(1):
+        fit = xeofs.single.EOF(workload.components, check_nans=False, compute=False, random_state=0)
+        fit.fit(rows, "sample")
+        lazy = (
+            rows.mean("sample"),
+            fit.components().transpose("mode", ...),
+            fit.explained_variance(),
+        )
+        solution = [each.values for each in dask.compute(*lazy)]
+    return _score_in_parallel(reader, output, *solution)
+
+
+def _scorer(reader, output, mean, components, variances):
+    dtype, writer = reader.workload.dtype, Writer(reader, output)
+    mean, components = mean.astype(dtype), np.ascontiguousarray(components, dtype)
+    inverses = (1 / variances).astype(dtype)
+
+    def score(start, rows, ids):
+        y = np.subtract(rows, mean, out=rows if rows.flags.writeable else None)
+        if y.flags.f_contiguous:  # Keep to the reader's layout, as mixing two is slow.
+            t = (components @ y.T).T
+            y -= (components.T @ t.T).T
+        else:
+            t = y @ components.T
+            y -= t @ components
+        q, t2 = np.einsum("ij,ij->i", y, y), np.square(t) @ inverses
+        # The limits' values do not affect the time.
+        writer.write(start, ids, t, q, t2, (q > len(mean)) | (t2 > 2 * len(inverses)))
+
+    return score
+
+
+def _score_in_parallel(reader, output, mean, components, variances):
+    score = _scorer(reader, output, mean, components, variances)
+    with threadpool_limits(1):
+        _each_span(reader, lambda a, b: score(a, *reader.read(a, b, with_ids=True)))
+    return variances
+
+
+def _each_span(reader, work):
+    import dask
+
+    dask.compute([dask.delayed(work, pure=False)(*span) for span in reader.spans])
+
+
+def floor(workload, path, output):
+    """Decode twice with the fastest reader known, and take the bare products. Writes nothing."""
+    reader = Reader(workload, path)
+    basis = np.ones((workload.features, workload.components), workload.dtype)
+    read = _bare_zstd(reader) if workload.kind == "zarr" else lambda *span: reader.read(*span)[0]
+
+    def tiles(start, stop):
+        rows = read(start, stop)
+        return (rows[low : low + 4096] for low in range(0, len(rows), 4096))
+
+    with threadpool_limits(1):
+        _each_span(reader, lambda *span: sum((tile.T @ tile)[0, 0] for tile in tiles(*span)))
+        _each_span(reader, lambda *span: sum((tile @ basis)[0, 0] for tile in tiles(*span)))
+
+
+def _bare_zstd(reader):
+    import threading
+
+    from numcodecs import Zstd
+
+    own, array = threading.local(), reader.array
+
+    def read(start, stop):
+        if not hasattr(own, "rows"):
+            own.rows = np.empty(array.chunks, array.dtype)
+        stored = np.memmap(reader.path / "c" / str(start // array.chunks[0]) / "0", mode="r")
+        Zstd().decode(stored, out=own.rows)
+        return own.rows[: stop - start]
+
+    return read
+
+
+CONTESTANTS = {
+    "streampca": streampca,
+    "tuned-dask": tuned_dask,
+    "sklearn": sklearn_in_memory,
+    "floor": floor,
+    "incremental": sklearn_incremental,
+    "dask-ml": dask_ml,
+    "xeofs": xeofs,
+}

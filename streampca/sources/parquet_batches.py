@@ -1,0 +1,62 @@
+"""Three ways to decode row groups into the same batches, at different costs in memory."""
+
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from streampca.errors import writing_scratch
+
+# While spooling: few enough columns at once to hold their pages, and few enough files to open.
+COLUMNS_AT_ONCE = 8
+_MOST_SPOOLS = 64
+
+
+def whole(
+    file: pq.ParquetFile, groups: Sequence[int], names: Sequence[str], size: int
+) -> Iterator[pa.RecordBatch]:
+    """Hold all the rows. The fastest, as each column reuses the last one's warm buffers."""
+    columns = [file.read_row_groups(groups, [name], use_threads=False)[name] for name in names]
+    yield from pa.table(columns, names=list(names)).combine_chunks().to_batches(size)
+
+
+def streamed(
+    file: pq.ParquetFile, groups: Sequence[int], names: Sequence[str], size: int
+) -> Iterator[pa.RecordBatch]:
+    """Hold a page and a dictionary for every column."""
+    for batch in file.iter_batches(size, groups, names, use_threads=False):
+        yield batch.select(names)
+
+
+def spooled(
+    file: pq.ParquetFile,
+    groups: Sequence[int],
+    names: Sequence[str],
+    size: int,
+    scratch: str | None,
+) -> Iterator[pa.RecordBatch]:
+    """Hold a few columns' pages, by passing the rows through scratch disk."""
+    with ExitStack() as stack:
+        readers = []
+        step = spool_width(len(names))
+        for low in range(0, len(names), step):
+            some = names[low : low + step]
+            with writing_scratch(scratch):
+                spool = stack.enter_context(tempfile.TemporaryFile(dir=scratch))
+            schema = pa.schema(map(file.schema_arrow.field, some))
+            writer = pa.ipc.new_stream(spool, schema)
+            for batch in streamed(file, groups, some, size):
+                with writing_scratch(scratch):
+                    writer.write_batch(batch)
+                    spool.flush()
+            spool.seek(0)
+            readers.append(pa.ipc.open_stream(spool))
+        for parts in zip(*readers, strict=True):
+            columns = [column for part in parts for column in part.columns]
+            yield pa.record_batch(columns, names=list(names))
+
+
+def spool_width(n_columns: int) -> int:
+    return max(COLUMNS_AT_ONCE, -(-n_columns // _MOST_SPOOLS))
