@@ -44,7 +44,7 @@ def reading(path: object, *damage: type[Exception]) -> Iterator[None]:
             cause, remedy = error.strerror, "Check the path and its permissions."
         else:
             cause, remedy = str(error), "It is truncated or damaged: restore or rewrite it."
-        raise Error(f"Cannot read {path}: {str(cause).strip().rstrip('.')}. {remedy}") from error
+        raise Error(f"Cannot read {path}: {' '.join(str(cause).split()).rstrip('.')}. {remedy}") from error
 
 
 @contextmanager

@@ -23,8 +23,10 @@ class Imprecise(Error):
 
 
 def check_range(moments: Moments) -> None:
-    """Raise if a square overflowed."""
-    if np.isfinite(moments.triangle.diagonal()).all() and np.isfinite(moments.audit).all():
+    """Raise if squares overflowed, or vanished in float32."""
+    diagonal = moments.triangle.diagonal()
+    vanished = ((diagonal <= 0) & (moments.audit[0] > 0)).any()
+    if np.isfinite(diagonal).all() and np.isfinite(moments.audit).all() and not vanished:
         return
     if moments.audit.any():
         raise Imprecise

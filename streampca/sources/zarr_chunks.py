@@ -115,7 +115,7 @@ class Chunks:
             stored = workspace.array("stored", (room,), np.uint8)[:size]
         with path.open("rb") as file:
             file.seek(start)
-            whole = file.readinto(stored.data) == size == len(stored)
+            whole = file.readinto(stored.data) == size == len(stored) > 0
         if encoding.codec == "blosc":  # It trusts the size in its header, and reads past the end.
             whole &= int.from_bytes(stored[12:16].tobytes(), "little") == size
         if whole and encoding.codec:

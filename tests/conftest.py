@@ -1,0 +1,28 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from streampca.core import sizes
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def _own_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def small_tasks(monkeypatch):
+    """Make tasks of 8,192 rows, so that small inputs take the parallel path."""
+    monkeypatch.setattr(sizes, "_TASK_BYTES", 0)
+
+
+@pytest.fixture
+def public_data():
+    if not (folder := os.environ.get("STREAMPCA_TEST_DATA")):
+        pytest.skip("STREAMPCA_TEST_DATA does not name the folder of public data sets")
+    return Path(folder)

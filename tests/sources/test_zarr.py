@@ -1,0 +1,129 @@
+from pathlib import Path
+
+import numcodecs
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+import zarr
+from numpy.testing import assert_allclose, assert_array_equal
+
+from streampca import Error
+from streampca.sources import zarr as zarr_source
+from tests import oracle
+from tests.support import fitted, read_scores, run, sample
+
+ROWS = sample(100, 6)
+
+
+def write(rows=ROWS, **options):
+    zarr.create_array("in.zarr", shape=rows.shape, dtype=rows.dtype, **options)[:] = rows
+    return "in.zarr"
+
+
+def write_dataset(zarr_format=3, encoding=None, **more):
+    times = pd.date_range("2020-01-01", periods=100, freq="6h")
+    coordinates = {"time": times, "site": ("time", [f"s{i}" for i in range(100)])}
+    dataset = xr.Dataset({"x": (("time", "band"), ROWS), **more}, coordinates)
+    dataset["site"] = dataset.site.astype(object)
+    dataset.to_zarr("in.zarr", zarr_format=zarr_format, consolidated=False, encoding=encoding)
+    return dataset
+
+
+@pytest.mark.parametrize("chunks", [(10, 1000), (100, 64), (30, 300)])
+def test_chunking_on_either_axis_gives_one_answer(chunks):
+    rows = np.random.default_rng(0).normal(size=(100, 1000))
+    pca = fitted(write(rows, chunks=chunks), 5)
+    assert_allclose(pca.explained_variance_, oracle.svd(rows)[0][:5], rtol=1e-9)
+
+
+@pytest.mark.parametrize(("shape", "chunks"), [((6,), (40_000, 1)), ((2, 3), (50_000, 1, 2))])
+def test_tall_narrow_chunks_pass_through_scratch(monkeypatch, shape, chunks):
+    monkeypatch.setattr(zarr_source, "_BAND_BYTES", 0)
+    rows = sample(70_000, 6)
+    write(rows.reshape(-1, *shape), chunks=chunks)
+    with pytest.raises(Error, match=r"compute\.scratch \(scratch\)"):
+        run("in.zarr", compute={"scratch": "scratch"})
+    Path("scratch").mkdir()
+    run("in.zarr", 2, "out.npy", compute={"scratch": "scratch"})
+    assert_allclose(np.load("out.npy"), oracle.scored(rows, 2)[0], atol=1e-9)
+    assert not list(Path("scratch").iterdir())
+
+
+@pytest.mark.parametrize("shards", [None, (50, 6)])
+def test_absent_chunks_are_the_fill_value_and_are_counted(shards):
+    rows = ROWS.copy()
+    rows[10:30] = 0
+    summary = run(write(rows, chunks=(10, 6), shards=shards))
+    assert_allclose(summary["component_variances"], oracle.svd(rows)[0][:2])
+    assert "Absent Zarr chunks: 2," in summary["warnings"][0]
+
+
+def test_an_absent_chunk_of_nan_is_named():
+    write(chunks=(10, 6), fill_value=np.nan)
+    Path("in.zarr/c/3/0").unlink()
+    with pytest.raises(Error, match=r"absent from .*c/3/0"):
+        run("in.zarr")
+
+
+@pytest.mark.parametrize("shards", [None, (20, 6)])
+@pytest.mark.parametrize("keep", [0, 0.5, 0.99])
+@pytest.mark.parametrize(
+    "codec", [None, zarr.codecs.ZstdCodec(), zarr.codecs.BloscCodec(), zarr.codecs.GzipCodec()]
+)
+def test_a_truncated_chunk_is_named(codec, keep, shards):
+    write(chunks=(10, 6), shards=shards, compressors=codec)
+    chunk = Path("in.zarr/c/3/0")
+    chunk.write_bytes(chunk.read_bytes()[: int(keep * chunk.stat().st_size)])
+    with pytest.raises(Error, match=r"c/3/0.*truncated or damaged"):
+        run("in.zarr")
+
+
+def test_a_valid_but_short_chunk_is_not_padded_with_stale_cells():
+    write(chunks=(10, 6))
+    Path("in.zarr/c/3/0").write_bytes(numcodecs.Zstd().encode(ROWS[:5]))
+    with pytest.raises(Error, match="c/3/0"):
+        run("in.zarr")
+
+
+def test_damaged_metadata_is_named():
+    Path(write(), "zarr.json").write_text('{"shape": [')
+    with pytest.raises(Error, match=r"in\.zarr.*damaged"):
+        run("in.zarr")
+
+
+def test_the_pickle_codec_is_refused():
+    path = Path(write(zarr_format=2, compressors=numcodecs.Zlib()), ".zarray")
+    path.write_text(path.read_text().replace("zlib", "pickle").replace("level", "protocol"))
+    with pytest.raises(Error, match="pickle"):
+        run("in.zarr")
+
+
+@pytest.mark.parametrize("zarr_format", [2, 3])
+@pytest.mark.parametrize("output", ["out.zarr", "out.parquet"])
+def test_sample_coordinates_reach_the_output(zarr_format, output):
+    dataset = write_dataset(zarr_format)
+    assert run("in.zarr", 2, output)["keys"] == ["time", "site"]
+    scores = read_scores(output)
+    assert_array_equal(scores["time"], dataset.time)
+    assert list(scores["site"]) == list(dataset.site.values)
+    assert_allclose(scores["scores"], oracle.scored(ROWS, 2)[0], atol=1e-10)
+
+
+def test_a_group_of_several_arrays_asks_which():
+    write_dataset(y=(("time", "band"), 2 * ROWS))
+    with pytest.raises(Error, match=r"x, y\. Name one array in input\.variable"):
+        run("in.zarr")
+    with pytest.raises(Error, match="Did you mean 'y'"):
+        run("in.zarr", variable="yy")
+    summary = run("in.zarr", variable="y")
+    assert_allclose(summary["component_variances"], 4 * oracle.svd(ROWS)[0][:2])
+    assert summary["left_out"] == ["x"]
+
+
+@pytest.mark.parametrize("zarr_format", [2, 3])
+@pytest.mark.parametrize("encoding", [{"scale_factor": 0.1}, {"_FillValue": -999.0}])
+def test_packed_or_masked_cells_are_never_read_as_stored(zarr_format, encoding):
+    write_dataset(zarr_format, {"x": encoding})
+    with pytest.raises(Error, match="packed or masked"):
+        run("in.zarr")
