@@ -22,7 +22,7 @@ Command = Callable[..., None]
 _FLAGS = {
     "pca.n_components": ("-d", "--components", "N", "A count, or a share of the variance (0.95)."),
     "model": ("-m", "--model", "FILE", "The model file."),
-    "output.path": ("-o", "--output", "PATH", "Where rows go: .parquet, .zarr or .npy."),
+    "output.path": ("-o", "--output", "PATH", "Where rows go: .parquet, .zarr, .npy or .csv."),
 }
 
 
@@ -160,6 +160,17 @@ def merge(models: tuple[str, ...], as_json: bool, **options: Any) -> None:
     if options["output__path"]:
         raise Error("merge writes a model, not rows. Name the new model with -m, not -o.")
     _show(merge(models, _job(**options)), as_json)
+
+
+@commands.command()
+@click.argument("model")
+@click.option("-o", "--output", required=True, metavar="FILE", help=".npz, or .csv for loadings.")
+@_printing
+def export(model: str, output: str, as_json: bool) -> None:
+    """Write a model for programs that have only NumPy."""
+    from streampca.job.export import export
+
+    _show(export(model, output), as_json)
 
 
 @commands.command()

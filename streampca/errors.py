@@ -31,20 +31,46 @@ def size_text(size: float) -> str:
     return f"{size / 1e9:.2f}GB" if size >= 1e9 else f"{size / 1e6:.3g}MB"
 
 
+# Clients of object stores raise their own types for lost connections and absent credentials.
+_CLIENTS = ("botocore", "aiobotocore", "aiohttp", "gcsfs", "google", "azure")
+
+
+def _is_storage_fault(error: Exception) -> bool:
+    return isinstance(error, OSError) or type(error).__module__.partition(".")[0] in _CLIENTS
+
+
+def _explained(path: object, error: Exception) -> str:
+    """The cause and remedy of a fault that is not the content's."""
+    cause = "it does not exist" if isinstance(error, FileNotFoundError) else _one_line(error)
+    check = (
+        "the URL, the endpoint and the credentials"
+        if "://" in str(path)
+        else "the path and its permissions"
+    )
+    return f"{cause}. Check {check}."
+
+
+def _one_line(error: Exception) -> str:
+    return " ".join(str(getattr(error, "strerror", None) or error).split()).rstrip(".")
+
+
 @contextmanager
 def reading(path: object, *damage: type[Exception]) -> Iterator[None]:
     """Blame `path` for a failure to read it; `damage` is what its decoder raises."""
-    expected: tuple[type[Exception], ...] = OSError, *damage
     try:
         yield
     except Error:
         raise
-    except expected as error:
-        if isinstance(error, OSError) and error.errno:
-            cause, remedy = error.strerror, "Check the path and its permissions."
+    except Exception as error:
+        # Decoders raise a bare OSError, with no error number, for content that they reject.
+        rejected = type(error) is OSError and not error.errno
+        if _is_storage_fault(error) and not rejected:
+            problem = _explained(path, error)
+        elif rejected or isinstance(error, damage):
+            problem = f"{_one_line(error)}. It is truncated or damaged: restore or rewrite it."
         else:
-            cause, remedy = str(error), "It is truncated or damaged: restore or rewrite it."
-        raise Error(f"Cannot read {path}: {' '.join(str(cause).split()).rstrip('.')}. {remedy}") from error
+            raise
+        raise Error(f"Cannot read {path}: {problem}") from error
 
 
 @contextmanager
@@ -52,11 +78,12 @@ def writing(path: object) -> Iterator[None]:
     """Blame `path` for a failure to write it."""
     try:
         yield
-    except OSError as error:
-        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+    except Exception as error:
+        if not _is_storage_fault(error):
+            raise
+        problem = _explained(path, error)
+        if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
             problem = "the disk is full or a quota is reached. Free some space or write elsewhere."
-        else:
-            problem = f"{error.strerror or error}. Check the path and its permissions."
         raise Error(f"Cannot write {path}: {problem} Earlier results are unchanged.") from error
 
 

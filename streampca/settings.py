@@ -1,11 +1,13 @@
 """A job's settings: validated once, then passed along as a frozen value."""
 
+import codecs
 import os
 import re
 import reprlib
 from collections.abc import Mapping
 from numbers import Integral, Real
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal, Self, TypeVar
+from urllib.parse import urlsplit
 
 from pydantic import (
     AfterValidator,
@@ -24,17 +26,43 @@ from streampca.errors import Error, suggestion
 
 
 def _as_tuple(value: object) -> object:
-    return (value,) if isinstance(value, str | os.PathLike) else value
+    return (value,) if isinstance(value, str | os.PathLike | Real) else value
 
 
 def _as_text(value: object) -> object:
     return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
-def _local(path: str) -> str:
-    if "://" in path:
-        raise ValueError("URLs are not supported; use a path on a mounted file system")
-    return os.path.expanduser(path)
+def _location(path: str) -> str:
+    if "://" not in path:
+        return os.path.expanduser(path)
+    url = urlsplit(path)
+    if url.password or "=" in url.query:
+        raise ValueError(
+            "a URL may not hold a password or a token, since it appears in messages; "
+            "give credentials through the environment"
+        )
+    return url.path if url.scheme == "file" else path
+
+
+def _bounds(value: object) -> object:
+    pair = value if isinstance(value, list | tuple) else (value, value)
+    if len(pair) != 2:
+        raise ValueError("should be one value, or the two ends of a range as in [1980, 2010]")
+    return [None if end is None else str(end) for end in pair]
+
+
+def _character(value: object) -> object:
+    names = {"tab": "\t", "\\t": "\t", "space": " ", "whitespace": " "}
+    return names.get(value, value) if isinstance(value, str) else value
+
+
+def _encoding(name: str) -> str:
+    try:
+        b"".decode(name)
+        return codecs.lookup(name).name
+    except LookupError:
+        raise ValueError("is no known encoding; try utf-8, utf-16, latin-1 or cp1252") from None
 
 
 def _scheduler(name: str) -> str:
@@ -66,8 +94,11 @@ def _count_or_share(value: object) -> int | float | None:
     )
 
 
-Location = Annotated[str, Field(min_length=1), BeforeValidator(_as_text), AfterValidator(_local)]
+Location = Annotated[str, Field(min_length=1), BeforeValidator(_as_text), AfterValidator(_location)]
 Names = Annotated[tuple[str, ...], BeforeValidator(_as_tuple)]
+Character = Annotated[str, Field(pattern=r"^[\t -~]$"), BeforeValidator(_character)]
+Bounds = Annotated[tuple[str | None, str | None], BeforeValidator(_bounds)]
+Select = dict[str, Bounds]
 
 
 class Section(BaseModel):
@@ -87,6 +118,20 @@ class Section(BaseModel):
         return {} if given is None else given
 
 
+class Csv(Section):
+    """What is not set here is settled from the start of each file."""
+
+    delimiter: Character | None = None
+    decimal: Literal[".", ","] | None = None
+    thousands: Annotated[str, Field(max_length=1), BeforeValidator(_character)] | None = None
+    quote: Annotated[str, Field(max_length=1)] | None = None
+    encoding: Annotated[str, AfterValidator(_encoding)] = "utf-8"
+    header: bool | None = None
+    skip_rows: Annotated[int, Field(ge=0)] | None = None
+    text: Names = ()
+    split: bool = True
+
+
 class Reading(Section):
     """How to turn stored data into features and keys. A model remembers these."""
 
@@ -94,19 +139,32 @@ class Reading(Section):
     columns: Names | None = None
     exclude: Names = ()
     keys: Names | None = None
+    csv: Csv = Csv()
+    missing: Literal["error", "drop", "mean"] = "error"
+    missing_values: Names = ()
 
 
 class Input(Reading):
     path: Annotated[tuple[Location, ...], BeforeValidator(_as_tuple)] = ()
+    select: Select = {}
+    row_weights: str | None = None
 
 
 class Pca(Section):
     n_components: Annotated[int | float | None, PlainValidator(_count_or_share)] = 0.95
     center: bool = True
+    center_by: str | None = None
     standardize: bool = False
     whiten: bool = False
+    normalize: bool = False
     solver: Literal["auto", "covariance"] = "auto"
     precision: Literal["auto", "float64"] = "auto"
+
+    @model_validator(mode="after")
+    def _check_centring(self) -> Self:
+        if self.center_by and not self.center:
+            raise ValueError("center_by removes each group's mean, so center cannot be false")
+        return self
 
 
 class Monitor(Section):
@@ -116,13 +174,16 @@ class Monitor(Section):
 
 class Output(Section):
     path: Location | None = None
+    vector: Annotated[str, Field(min_length=1)] | None = None
 
 
 class Compute(Section):
     scheduler: Annotated[str, BeforeValidator(_as_text), AfterValidator(_scheduler)] | None = None
     workers: Annotated[int, Field(ge=1)] | None = None
     memory: Annotated[ByteSize, Field(gt=0)] | None = None
-    scratch: Location | None = None
+    scratch: (
+        Annotated[str, BeforeValidator(_as_text), AfterValidator(os.path.expanduser)] | None
+    ) = None
 
 
 class Job(Section):
@@ -149,8 +210,11 @@ def validated(section: type[S], given: object) -> S:
 
 def overlaid(stored: S, given: Section) -> S:
     """Return the `stored` settings, changed wherever `given` sets the same key."""
-    changed = given.model_fields_set & type(stored).model_fields.keys()
-    return stored.model_copy(update={key: getattr(given, key) for key in changed})
+    changes = {}
+    for key in given.model_fields_set & type(stored).model_fields.keys():
+        old, new = getattr(stored, key), getattr(given, key)
+        changes[key] = overlaid(old, new) if isinstance(new, Section) else new
+    return stored.model_copy(update=changes)
 
 
 def _explain(problem: ErrorDetails) -> str:

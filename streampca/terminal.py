@@ -17,8 +17,13 @@ def result_text(summary: Mapping[str, Any]) -> str:
         "components": f"{summary['n_components']:,}, explaining "
         f"{summary['explained_variance']:.2%} of the variance",
     }
-    if "outliers" in summary:
-        lines["outliers"] = f"{summary['outliers']:,} ({summary['outliers'] / summary['rows']:.2%})"
+    for key in ("rows_unselected", "rows_dropped", "rows_imputed", "rows_weightless"):
+        if summary.get(key):
+            lines["rows"] += f", {summary[key]:,} {key.removeprefix('rows_')}"
+    if summary.get("rows_scored"):
+        lines["outliers"] = (
+            f"{summary['outliers']:,} ({summary['outliers'] / summary['rows_scored']:.2%})"
+        )
     lines["model"] = f"{summary['model'] or 'not saved'} (id {summary['model_id']})"
     if summary.get("output"):
         lines["output"] = summary["output"]
@@ -26,11 +31,12 @@ def result_text(summary: Mapping[str, Any]) -> str:
 
 
 def plan_text(summary: Mapping[str, Any]) -> str:
+    about = "" if summary["rows_exact"] else "about "
     each = " for each worker" if summary["scheduler"] == "cluster" else ""
     refit = " (one more if float32 proves too coarse)" if summary["precision"] == "float32" else ""
     memory, budget = size_text(summary["memory"]), size_text(summary["memory_budget"])
     lines = {
-        "shape": f"{summary['rows']:,} rows × {summary['features']:,} features, {summary['dtype']}",
+        "shape": f"{about}{summary['rows']:,} rows × {summary['features']:,} features",
         "features": listing(summary["feature_columns"]),
         "keys": listing(summary["keys"]) or "none",
         "left out": listing(summary["left_out"]) or "none",

@@ -7,11 +7,13 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.csv
 import pyarrow.parquet as pq
 import xarray as xr
 
 import streampca
 from streampca.core.accumulate import Accumulator
+from streampca.core.batch import Batch
 from streampca.core.model import Model, Recipe
 from streampca.core.moments import Moments
 from streampca.core.precision import Imprecise
@@ -36,7 +38,7 @@ def sample(n, m, seed=0, dtype=np.float64, offset=3.0):
 
 def moments_of(rows, dtype=np.float64):
     accumulator = Accumulator(rows.shape[1], dtype, Workspace())
-    accumulator.add(rows)
+    accumulator.add(Batch(rows))
     return accumulator.moments()
 
 
@@ -65,6 +67,12 @@ def write_table(path, table, **options):
     return str(path)
 
 
+def write_text(path, rows):
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    np.savetxt(path, rows, "%.17g", ",", header=",".join(columns(rows)), comments="")
+    return str(path)
+
+
 def write_npy(path, rows):
     Path(path).parent.mkdir(parents=True, exist_ok=True)
     np.save(path, rows)
@@ -87,7 +95,7 @@ def read_scores(path):
         return {"scores": np.load(path)}
     if path.endswith(".zarr"):
         return {name: each.values for name, each in xr.open_zarr(path).variables.items()}
-    table = pq.read_table(path)
+    table = pyarrow.csv.read_csv(path) if path.endswith(".csv") else pq.read_table(path)
     found = {name: table[name].to_numpy() for name in table.column_names}
     return found | {"scores": np.column_stack([found[n] for n in found if n.startswith("pc")])}
 

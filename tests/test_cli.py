@@ -31,6 +31,7 @@ def test_every_command_prints_text_or_one_json_object():
         "inspect m.pca": "whiten=true",
         "fit in.parquet -d 0.5 -m n.pca": "components  1,",
         "merge m.pca -d 3 -m o.pca": "components  3,",
+        "export m.pca -o m.npz": "m.npz",
         "demo --rows 3000": "components  8,",
     }
     for step, text in steps.items():
@@ -47,8 +48,8 @@ def test_a_run_logs_its_columns_progress_and_warnings_in_plain_lines():
 
 def test_a_long_pass_logs_its_rate_and_the_time_left(monkeypatch, caplog):
     monkeypatch.setattr(progress, "LOG_SECONDS", 0)
-    with caplog.at_level("INFO", "streampca"), progress.progress("Fitting", 10) as advance:
-        advance(4)
+    with caplog.at_level("INFO", "streampca"), progress.Progress("Fitting", 10) as shown:
+        shown.advance(4)
     assert caplog.messages[0].startswith("Fitting: 4 of 10 rows")
     assert caplog.messages[0].endswith("rows/s, 00:00 left")
 
@@ -72,7 +73,7 @@ def test_a_terminal_gets_a_bar():
     [
         ("run", "No input is named"),
         ("run job.yaml", "-c job.yaml"),
-        ("run -c nowhere.yaml", "No such file"),
+        ("run -c nowhere.yaml", "nowhere.yaml: it does not exist"),
         ("run in.parquet --set pca.witen=true", "Did you mean 'whiten'?"),
         ("run in.parquet --set pca.whiten", "has no value"),
         ("run in.parquet -o s.xlsx", "must end in one of"),

@@ -2,17 +2,21 @@
 
 import numpy as np
 import pandas as pd
+import pyarrow.parquet as pq
 import pytest
 import zarr
 from numpy.testing import assert_allclose
 
 import streampca
-from tests.support import fitted
+from tests import oracle
+from tests.support import fitted, run
 
 
-@pytest.fixture(params=["parquet", "zarr"])
+@pytest.fixture(params=["as it is", "parquet", "zarr"])
 def converted(request, public_data):
     def convert(name, **options):
+        if request.param == "as it is":
+            return public_data / name
         table = pd.read_csv(public_data / name, **options)
         if request.param == "parquet":
             table.to_parquet("in.parquet")
@@ -70,3 +74,84 @@ def test_pls_toolbox_limits(converted):
         pca = {"n_components": d, "standardize": True}
         summary = streampca.run({"input": path, "pca": pca, "monitor": {"confidence": 0.95}})
         assert_allclose([summary["q_limit"], summary["t2_limit"]], [q[d - 1], t2[d - 1]], atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("name", "exclude", "shape", "variances"),
+    [
+        ("decathlon", ["Rank", "Points"], (41, 10), [3.2719055, 1.7371310, 1.4049167, 1.0568504]),
+        ("factominer_wine", [], (21, 29), [15.049891, 5.471810, 2.017153]),
+    ],
+)
+def test_factominer(public_data, name, exclude, shape, variances):
+    summary = run(
+        public_data / f"tables/{name}.csv",
+        len(variances),
+        exclude=exclude,
+        pca={"standardize": True},
+    )
+    assert (summary["rows"], summary["features"]) == shape
+    assert_allclose(summary["component_variances"], variances, rtol=0, atol=5e-7)
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "rows", "gaps"),
+    [
+        (
+            "AirQualityUCI_semicolon.csv",
+            {"sep": ";", "decimal": ",", "na_values": [-200]},
+            9_357,
+            None,
+        ),
+        ("winequality-red.csv", {"sep": ";"}, 1_599, 0),
+        ("breast-cancer-wisconsin.data", {"header": None, "na_values": "?"}, 699, 16),
+        ("auto_imports.csv", {"header": None, "na_values": "?"}, 201, 49),
+        ("R_airquality.csv", {"index_col": 0}, 153, 44),
+    ],
+)
+def test_text_tables_as_they_are(public_data, name, options, rows, gaps):
+    path = public_data / "csv" / name
+    numbers = pd.read_csv(path, **options).select_dtypes("number")
+    summary = run(path, 3, missing="mean", missing_values=[-200], pca={"standardize": True})
+
+    assert (summary["rows"], summary["features"]) == (rows, numbers.shape[1])
+    assert sum(summary["missing_cells"].values()) == numbers.isna().sum().sum()
+    assert gaps in (None, numbers.isna().sum().sum())
+    expected = oracle.svd(numbers.fillna(numbers.mean()), standardize=True)[0][:3]
+    assert_allclose(summary["component_variances"], expected, rtol=1e-9)
+
+
+# Of Apache's test files, those that hold no usable matrix, and why.
+UNUSABLE = {
+    "datapage_v2.snappy": "Say which are the features",
+    "list_columns": "lists of one length",
+    "page_v2_empty_compressed": "No row has a value",
+    "single_nan": "only 1 sample",
+    **dict.fromkeys(
+        ["float16_zeros_and_nans", "nan_in_stats", "nested_lists.snappy"], "no variance"
+    ),
+    **dict.fromkeys(["int96_from_spark", "null_list", "nulls.snappy"], "no numeric column"),
+}
+
+
+def test_apache_parquet_files_read_as_in_pyarrow(public_data):
+    refused = {}
+    for path in sorted(public_data.glob("parquet/*.parquet")):
+        try:
+            summary = run(path, 1, "s.parquet", missing="mean", pca={"precision": "float64"})
+        except streampca.Error as error:
+            refused[path.stem] = str(error)
+            continue
+        table = pq.read_table(path)
+        numbers = pd.DataFrame(
+            {n: table[n].to_pylist() for n in summary["feature_columns"]}, dtype=float
+        )
+        assert_allclose(streampca.load("model.pca").mean_, numbers.mean(), rtol=1e-9, atol=1e-12)
+        expected = oracle.svd(numbers.fillna(numbers.mean()))[0][:1]
+        assert_allclose(summary["component_variances"], expected, rtol=1e-9)
+        assert (
+            pq.read_table("s.parquet").select(summary["keys"]).to_pydict()
+            == table.select(summary["keys"]).to_pydict()
+        )
+    assert refused.keys() == UNUSABLE.keys()
+    assert all(UNUSABLE[name] in message for name, message in refused.items())

@@ -33,7 +33,7 @@ def _quantile(theta1: float, theta2: float, theta3: float, confidence: float) ->
     return float(theta1 * (spread + 1 + theta2 * h0 * (h0 - 1) / theta1**2) ** (1 / h0))
 
 
-def t2_limit(spectrum: Spectrum, n_samples: int, confidence: float) -> float:
+def t2_limit(spectrum: Spectrum, n_samples: float, confidence: float) -> float:
     """Hotelling's d(n − 1)/(n − d)·F, counting only the components that have variance."""
     d, n = int(np.count_nonzero(spectrum.variances[: spectrum.n_components])), n_samples
     if n <= d:

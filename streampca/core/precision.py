@@ -47,7 +47,7 @@ def check_precision(moments: Moments, spectrum: Spectrum) -> None:
     if not used.any():
         return
     rounding = max(_FLOAT32_ROUNDING, np.abs(missed[used] / squares[used]).max())
-    amounts = squares / spectrum.scale**2 / (moments.count - 1)
+    amounts = squares / spectrum.scale**2 / (moments.weight - 1)
     errors = rounding * drawn_on(spectrum.directions, amounts)
     excess = errors - _TOLERANCE * spectrum.variances
     d = spectrum.n_components

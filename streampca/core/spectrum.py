@@ -30,20 +30,21 @@ class Spectrum:
 def solve(moments: Moments, pca: Pca) -> Spectrum:
     """Decompose the covariance of the rows, scaled and centred as `pca` says. O(n_features³)."""
     covariance = moments.scatter
-    covariance /= moments.count - 1
+    covariance /= moments.weight - 1
     deviations = np.sqrt(covariance.diagonal().clip(0))
     scale = np.where(pca.standardize & (deviations > 0), deviations, 1.0)
     covariance /= scale
     covariance /= scale[:, None]
     # Uncentred, the matrix is covariance + offset·offsetᵀ.
-    offset = moments.mean[0] / scale * np.sqrt(moments.count / (moments.count - 1))
+    offset = moments.mean[0] / scale * np.sqrt(moments.weight / (moments.weight - 1))
     if pca.center:
         offset[:] = 0
     spreads = (deviations / scale) ** 2
     energies = spreads + offset**2
     if not energies.any():
+        within = " within their groups" if pca.center_by else ""
         raise Error(
-            f"All {moments.count:,} rows are the same, so there is no variance to explain. "
+            f"All {moments.count:,} rows are the same{within}, so there is no variance to explain. "
             "Check input.path and input.columns."
         )
 
@@ -63,7 +64,7 @@ def solve(moments: Moments, pca: Pca) -> Spectrum:
     noise = m * _ROUNDING * np.maximum(spreads, least_spread) + (m * 1e-15) ** 2 * energies
     floors = drawn_on(directions, noise)
     variances[variances <= floors] = 0
-    variances[moments.count - pca.center :] = 0  # n rows span no more.
+    variances[moments.count - pca.center * len(moments.means.labels) :] = 0  # n rows span no more.
     order = np.argsort(-variances, kind="stable")
     variances, floors, directions = variances[order], floors[order], directions[order]
     _fix_signs(directions)
@@ -80,7 +81,7 @@ def check_size(n_samples: int | None, n_features: int, pca: Pca) -> None:
     """Refuse data too small for the fit. `n_samples` is None while it is unknown."""
     if n_samples is not None and n_samples < 2:
         held = "only 1 sample (row)" if n_samples else "no rows"
-        raise Error(f"The input has {held}, and PCA needs at least two. Check input.path.")
+        raise Error(f"The input has {held} to fit, and PCA needs at least two. Check input.path.")
     most = min(n_samples or n_features, n_features)
     if isinstance(pca.n_components, int) and pca.n_components > most:
         limit = "features" if most == n_features else "rows"

@@ -7,22 +7,6 @@ from streampca.core.native import compiled
 from streampca.core.workspace import Array, Workspace
 
 
-class NonFiniteCell(Exception):
-    """A kernel met NaN or infinity. Its caller knows where that cell came from."""
-
-    def __init__(self, row: int, feature: int, value: float) -> None:
-        super().__init__(row, feature, value)
-        self.row, self.feature, self.value = row, feature, value
-
-
-def check_finite(rows: Array) -> None:
-    """Raise for the first non-finite cell. Call this only once a kernel's sums show one."""
-    bad = ~np.isfinite(rows)
-    if bad.any():
-        row, feature = np.unravel_index(np.argmax(bad), bad.shape)
-        raise NonFiniteCell(int(row), int(feature), float(rows[row, feature]))
-
-
 def kernel_input(rows: Array, dtype: DTypeLike, workspace: Workspace) -> tuple[Array, bool]:
     """Return C-contiguous cells and whether they are by column, copying only when needed.
 

@@ -3,18 +3,21 @@
 import math
 import sys
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from functools import cache
+from typing import Literal, NamedTuple, Self
 
 from streampca.core.sizes import block_rows, tile_rows
 from streampca.errors import Error, size_text
 from streampca.execution.tasks import Task, cut
 from streampca.settings import Compute
-from streampca.sources.base import Source
+from streampca.sources.base import Request, Source
 
 # Python with NumPy, SciPy, Arrow, Zarr and Dask loaded, after Numba has compiled the kernels.
 PROCESS_BYTES = 300_000_000
 _TASK_RECORD_BYTES = 2_000
 _SINK_BYTES = 24_000_000
+_MOST_THREADS = 256
+_GROUP_BYTES = 1_000_000
 _SOLVE_MATRICES = 7  # the moments, their covariance, and LAPACK's copy, vectors and work
 
 Scheduler = Literal["inline", "threads", "processes", "cluster"]
@@ -26,6 +29,16 @@ class Needs(NamedTuple):
     n_features: int
     fits: bool
     n_components: int  # at most, and 0 if no rows are projected
+    copies: bool  # of each block, to select, drop, mark, group or fill its rows
+    imputes: bool
+    groups: bool
+
+    @classmethod
+    def of(cls, request: Request, n_features: int, fits: bool, n_components: int) -> Self:
+        reading = request.reading
+        copies = bool(request.steering(()) or reading.missing != "error" or reading.missing_values)
+        imputes, groups = reading.missing == "mean", bool(request.center_by)
+        return cls(n_features, fits, n_components, copies, imputes, groups)
 
 
 @dataclass(frozen=True)
@@ -37,6 +50,7 @@ class Plan:
     slots: int  # tasks at once: in all on one machine, for each worker on a cluster
     memory: int  # the estimated peak, counted in the same way
     budget: int
+    group_bytes: float  # the room for groups' means in each summary
 
     @property
     def rows(self) -> int:
@@ -47,11 +61,15 @@ def make_plan(source: Source, needs: Needs, compute: Compute) -> Plan:
     """Run as many tasks at once as the budget allows, or refuse the job if one is too many."""
     tasks = cut(source, needs.n_features)
     rows = block_rows(needs.n_features, source.schema.dtype.itemsize)
-    scheduler = _scheduler(compute, len(tasks))
+    scheduler = _scheduler(compute, len(tasks), source.portable)
     budget = compute.memory or _default_memory()
     used = min(rows, max(task.rows for task in tasks))
 
-    most = 1 if scheduler == "inline" else min(compute.workers or _cores(scheduler), len(tasks))
+    most = 1
+    if scheduler != "inline":
+        # On a cluster, each worker's own threads are the real limit.
+        cores = _MOST_THREADS if scheduler == "cluster" else usable_cores()
+        most = min(compute.workers or cores, len(tasks))
 
     def fitting(read_bytes: int) -> tuple[int, int]:
         """The most slots within the budget, which may be none, and their peak."""
@@ -71,10 +89,16 @@ def make_plan(source: Source, needs: Needs, compute: Compute) -> Plan:
             source, slots, peak = frugal, more, less
     if not slots:
         raise Error(_refusal(source, needs, peak, budget))
-    return Plan(source, tasks, rows, scheduler, slots, peak, budget)
+    # How many groups there are shows only in the pass, so they get what the rest leaves.
+    room = _GROUP_BYTES + (budget - peak) / (8 * slots + _waiting(len(tasks)))
+    return Plan(
+        source, tasks, rows, scheduler, slots, peak, budget, room if needs.groups else math.inf
+    )
 
 
-def _scheduler(compute: Compute, n_tasks: int) -> Scheduler:
+def _scheduler(compute: Compute, n_tasks: int, portable: bool) -> Scheduler:
+    if not portable:  # Data in this process's memory stays there.
+        return "threads" if n_tasks > 1 else "inline"
     if compute.scheduler == "processes":
         return "processes"
     if compute.scheduler != "threads" and (compute.scheduler or _has_active_client()):
@@ -102,7 +126,9 @@ def _peak(
     m, d = needs.n_features, needs.n_components
     matrix, block = 8 * m * m, 8 * m * rows
     tile = 8 * m * min(tile_rows(m, 8), rows)
-    reading = read_bytes + block + tile
+    reading = read_bytes + block * (1 + 3 * needs.copies + 3 * needs.imputes) + tile
+    # A summary is its scatter and, with gaps in every feature, two more such matrices.
+    summary = matrix * (1 + 2 * needs.imputes) + _GROUP_BYTES * needs.groups
     base = PROCESS_BYTES + _TASK_RECORD_BYTES * (n_tasks + n_partitions)
     if scheduler == "processes":
         base += slots * PROCESS_BYTES
@@ -110,15 +136,19 @@ def _peak(
     stages = []
     if needs.fits:
         # A task holds its sum, a float32 product, and at times an earlier sum and their merge.
-        # The tree holds one finished sum for each level, twice over behind a slow task.
-        waiting = min(n_tasks - 1, 2 * math.ceil(math.log2(n_tasks)))
-        stages += [slots * (reading + 3.5 * matrix) + waiting * matrix, _SOLVE_MATRICES * matrix]
+        summing = slots * (reading + 3.5 * summary) + _waiting(n_tasks) * summary
+        stages += [summing, (_SOLVE_MATRICES - 1) * matrix + summary]
     if d:
         # Doubtful rows are copied, widened and scored a second time.
         scoring = 2 * block + 3 * tile + 4 * 8 * rows * (d + 3) + _SINK_BYTES
-        model = 2 * matrix + 3 * 8 * m * d * (slots if scheduler == "processes" else 1)
+        model = matrix + summary + 3 * 8 * m * d * (slots if scheduler == "processes" else 1)
         stages.append(slots * (reading + scoring) + model)
     return int(base + max(stages))
+
+
+def _waiting(n_tasks: int) -> int:
+    """The merge tree holds a finished sum for each level, twice over behind a slow task."""
+    return min(n_tasks - 1, 2 * math.ceil(math.log2(n_tasks)))
 
 
 def _refusal(source: Source, needs: Needs, needed: int, budget: int) -> str:
@@ -144,9 +174,9 @@ def _default_memory() -> int:
     return int(MEMORY_LIMIT) // 2
 
 
-def _cores(scheduler: Scheduler) -> int:
-    if scheduler == "cluster":
-        return 256  # Each worker's own threads are the real limit.
-    from dask.system import CPU_COUNT
+@cache
+def usable_cores() -> int:
+    """The cores that this process may use, under its affinity and its cgroup."""
+    from joblib import cpu_count
 
-    return int(CPU_COUNT)
+    return int(cpu_count())

@@ -4,8 +4,8 @@ import logging
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from typing import Self
 
 from tqdm import tqdm
 
@@ -16,36 +16,49 @@ LOG_SECONDS = 10.0
 Advance = Callable[[int], None]
 
 
-@contextmanager
-def progress(title: str, total: int) -> Iterator[Advance]:
-    """Yield a function that any thread may call with the number of rows it has finished."""
-    lock, began = threading.Lock(), time.monotonic()
-    done, logged = 0, began
-    shown = log.isEnabledFor(logging.INFO) and sys.stderr is not None and sys.stderr.isatty()
-    bar = tqdm(desc=title, total=total, unit=" rows", unit_scale=True) if shown else None
+class Progress:
+    """Counts the rows that any thread has finished, towards a total that may be an estimate."""
 
-    def report() -> None:
-        seconds = max(time.monotonic() - began, 1e-9)
-        left = tqdm.format_interval(seconds * (total - done) / max(done, 1))
-        ending = f"{left} left" if done < total else f"{seconds:.1f} s"
-        log.info(f"{title}: {done:,} of {total:,} rows, {done / seconds:,.0f} rows/s, {ending}")
+    def __init__(self, title: str, total: int) -> None:
+        self._title, self._total, self._done = title, total, 0
+        self._lock = threading.Lock()
+        self._began = self._logged = time.monotonic()
+        shown = log.isEnabledFor(logging.INFO) and sys.stderr is not None and sys.stderr.isatty()
+        self._bar = tqdm(desc=title, total=total, unit=" rows", unit_scale=True) if shown else None
 
-    def advance(rows: int) -> None:
-        nonlocal done, logged
-        with lock:
-            rows = min(rows, total - done)  # A retried task counts its rows again.
-            done += rows
-            if bar is not None:
-                bar.update(rows)
-            elif time.monotonic() - logged >= LOG_SECONDS and done < total:
-                logged = time.monotonic()
-                report()
+    def __enter__(self) -> Self:
+        return self
 
-    try:
-        yield advance
-        advance(total)
-    finally:
-        if bar is not None:
-            bar.close()
-    if bar is None:
-        report()
+    def __exit__(self, *exception: object) -> None:
+        if self._bar is not None:
+            self._bar.close()
+
+    def advance(self, rows: int) -> None:
+        with self._lock:
+            rows = min(rows, self._total - self._done)
+            self._done += rows
+            if self._bar is not None:
+                self._bar.update(rows)
+            elif time.monotonic() - self._logged >= LOG_SECONDS:
+                self._logged = time.monotonic()
+                left = self._seconds * (self._total - self._done) / max(self._done, 1)
+                self._log(f"{tqdm.format_interval(left)} left")
+
+    def finish(self, rows: int) -> None:
+        """End on the true count, which estimates and retried tasks may have missed."""
+        with self._lock:
+            self._total = self._done = rows
+            if self._bar is not None:
+                self._bar.total = self._bar.n = rows
+            else:
+                self._log(f"{self._seconds:.1f} s")
+
+    @property
+    def _seconds(self) -> float:
+        return max(time.monotonic() - self._began, 1e-9)
+
+    def _log(self, ending: str) -> None:
+        rate = self._done / self._seconds
+        log.info(
+            f"{self._title}: {self._done:,} of {self._total:,} rows, {rate:,.0f} rows/s, {ending}"
+        )

@@ -1,5 +1,6 @@
 """One fixed merge tree, whether it is walked inline or handed to Dask."""
 
+import operator
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
@@ -60,14 +61,10 @@ def dask_graph(
 
     root = tree(
         items,
-        lambda item: node("read", _call, TaskRef(shared), DataNode(None, item)),
+        lambda item: node("read", operator.call, TaskRef(shared), DataNode(None, item)),
         lambda a, b: node("merge", _merge, merge, a, b),
     )
     return graph, root.key
-
-
-def _call(run: Callable[[Item], T], item: Item) -> T:
-    return run(item)
 
 
 def _merge(merge: Callable[[T, T], T], a: T, b: T) -> T:

@@ -1,7 +1,5 @@
 """Cutting a source into tasks. The cut depends on the input alone, so results repeat."""
 
-from collections.abc import Sequence
-from itertools import accumulate
 from typing import NamedTuple
 
 from streampca.core.sizes import task_rows
@@ -19,7 +17,7 @@ class Task(NamedTuple):
 
     @property
     def rows(self) -> int:
-        return sum(span.stop - span.start for span in self.spans)
+        return sum(span.rows for span in self.spans)
 
 
 def cut(source: Source, width: int) -> tuple[Task, ...]:
@@ -30,14 +28,9 @@ def cut(source: Source, width: int) -> tuple[Task, ...]:
     rows = 0
     for span in source.spans(target):
         # Close a run at whichever edge is nearer to the target.
-        if rows and rows + (span.stop - span.start) / 2 >= target:
+        if rows and rows + span.rows / 2 >= target:
             runs.append([])
             rows = 0
         runs[-1].append(span)
-        rows += span.stop - span.start
+        rows += span.rows
     return tuple(Task(number, tuple(run)) for number, run in enumerate(runs))
-
-
-def edges(tasks: Sequence[Task]) -> tuple[int, ...]:
-    """The first row of each task, and then the number of rows."""
-    return 0, *accumulate(task.rows for task in tasks)

@@ -2,68 +2,57 @@
 
 from collections import Counter
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
-from streampca.core.model import Model, Recipe
-from streampca.core.schema import Features
+from streampca.core.model import Model
+from streampca.core.schema import Column, Features
 from streampca.core.scoring import Restorer, Scorer
 from streampca.core.spectrum import check_size
 from streampca.errors import Error, listing
-from streampca.execution.passes import passes_over
+from streampca.execution.passes import Transform, passes_over
 from streampca.execution.plan import Needs, Plan, make_plan
-from streampca.job import summary
-from streampca.job.layouts import row_variables, score_columns, score_variables
-from streampca.job.stages import announce, fit_model, pending_output
+from streampca.job import stages, summary
+from streampca.job.layouts import STATISTICS, row_variables, score_columns, score_variables
 from streampca.job.summary import Summary, reported
 from streampca.settings import Job, Output, Reading
+from streampca.sinks.base import Variable
 from streampca.sources import open_source
-from streampca.sources.paths import Inputs, find_inputs
+from streampca.sources.base import AbsentFeatures, Request, Source
+from streampca.sources.paths import Inputs
 from streampca.storage import model_file
 from streampca.storage.publish import check_apart, staged
-
-
-@dataclass(frozen=True)
-class _Opened:
-    """An input that has been checked and planned, but not yet read."""
-
-    inputs: Inputs
-    plan: Plan
-
-    def summary(self, model: Model, tally: Counter[str], job: Job, *warnings: str) -> Summary:
-        of_model = summary.of_model(model)
-        notes = [*summary.input_warnings(self.inputs, tally), *warnings, *of_model["warnings"]]
-        results = {"model": job.model, "output": job.output.path, "warnings": notes}
-        return of_model | summary.of_input(self.plan) | results
 
 
 @reported
 def run(job: Job) -> Summary:
     """Fit, score, then publish the output and the model."""
-    opened = _open_to_fit(job)
-    schema, results = opened.plan.source.schema, {}
-    announce(schema)
+    request = Request(job)
+    inputs, plan = _plan_fit(request)
+    schema, scored = plan.source.schema, {}
+    stages.announce(schema)
     with ExitStack() as stack:
         saved = job.model and stack.enter_context(staged(job.model, model_file.is_model))
-        output = job.output.path and stack.enter_context(
-            pending_output(job.output.path, opened.plan)
-        )
-        if output:  # Find colliding keys now, rather than after the fit.
+        if output := stack.enter_context(stages.pending_output(plan, request)):
+            # Find colliding keys now, rather than after the fit.
             known = job.pca.n_components if isinstance(job.pca.n_components, int) else 1
-            output.destination(score_variables(known, schema.dtype), "")
+            output.sink(score_variables(known, schema.dtype, job.output.vector), "")
 
-        with passes_over(opened.plan, job.compute) as passes:
-            model, tally = fit_model(passes, job)
+        with passes_over(plan, request, twice=bool(output)) as passes:
+            recipe = stages.recipe_for(schema.features, request)
+            model, (_, tally, lengths) = stages.fit_model(recipe, schema.dtype, passes.gather)
             if saved:
                 model_file.write(model, saved)
             if output:
-                to = output.destination(score_variables(model.n_components, schema.dtype), model.id)
-                scored = passes.apply(Scorer.of(model, schema.dtype).score, to, "Scoring")
-                results["outliers"] = scored["outliers"]
+                score, variables = _scoring(model, plan, request)
+                counts = stages.write_rows(
+                    passes, score, output, variables, model, "Scoring", lengths
+                )
+                scored = summary.of_scoring(counts)
         if output:
             output.staged.publish()
         if saved:
             saved.publish()
-    return opened.summary(model, tally, job) | {"rows_read": opened.plan.rows} | results
+    return summary.of_job(job, model, inputs, plan, tally) | scored
 
 
 def fit(job: Job) -> Summary:
@@ -74,17 +63,17 @@ def fit(job: Job) -> Summary:
 @reported
 def plan(job: Job) -> Summary:
     """Describe what `run` would do, reading only metadata and a sample."""
-    opened = _open_to_fit(job)
-    may_refit = opened.plan.source.schema.dtype.itemsize == 4 and job.pca.precision == "auto"
-    return summary.of_input(opened.plan) | {
+    inputs, planned = _plan_fit(Request(job))
+    may_refit = planned.source.schema.dtype.itemsize == 4 and job.pca.precision == "auto"
+    return summary.of_input(inputs, planned, Counter()) | {
         "model_id": None,
-        "rows_read": 0,
+        "rows": planned.rows,
+        "rows_exact": planned.source.counted and not job.input.select,
         "n_components": job.pca.n_components,
         "explained_variance": None,
         "solver": "covariance",
         "precision": "float32" if may_refit else "float64",
         "passes": 2 if job.output.path else 1,
-        "warnings": summary.input_warnings(opened.inputs, Counter()),
     }
 
 
@@ -92,20 +81,16 @@ def plan(job: Job) -> Summary:
 def score(job: Job) -> Summary:
     """Score rows with a stored model."""
     model = _stored_model(job, "score")
-    opened = _open_to_apply(job, model, model.recipe)
-    schema = opened.plan.source.schema
-    model.recipe.features.order_in(schema.features, "The input")
-    announce(schema)
-    with ExitStack() as stack:
-        output = to = None
-        if job.output.path:
-            output = stack.enter_context(pending_output(job.output.path, opened.plan))
-            to = output.destination(score_variables(model.n_components, schema.dtype), model.id)
-        with passes_over(opened.plan, job.compute) as passes:
-            tally = passes.apply(Scorer.of(model, schema.dtype).score, to, "Scoring")
-        if output:
-            output.staged.publish()
-    return opened.summary(model, tally, job, *_unused(job, model)) | {"outliers": tally["outliers"]}
+    request = Request(job, model.recipe)
+    inputs = _inputs(request)
+    source = open_source(inputs, request)
+    model.recipe.features.order_in(source.schema.features, "The input")
+    stages.announce(source.schema)
+    plan = _plan_apply(source, model, job)
+    tally = _apply(plan, request, *_scoring(model, plan, request), model, "Scoring")
+    described = summary.of_job(job, model, inputs, plan, tally) | summary.of_scoring(tally)
+    warnings = _overruled(job, model) + described["warnings"]
+    return described | {"rows": tally["rows"], "rows_read": 0, "warnings": warnings}
 
 
 @reported
@@ -114,48 +99,82 @@ def reconstruct(job: Job) -> Summary:
     model = _stored_model(job, "reconstruct")
     if not job.output.path:
         raise Error("reconstruct has nowhere to write. Set output.path, or give -o.")
-    features, d = model.recipe.features, model.n_components
-    # The scores' own table has the keys that the model's input had.
-    keys = Reading(keys=model.recipe.reading.keys)
-    scores = replace(model.recipe, features=Features(score_columns(d)), reading=keys)
-    opened = _open_to_apply(job, model, scores)
-    schema = opened.plan.source.schema
-    if others := schema.model_ids - {model.id}:
+    restorer, features = Restorer.of(model), model.recipe.features
+    inputs = _inputs(Request(job))
+    request, source = _open_scores(inputs, job, model)
+    plan = _plan_apply(source, model, job)
+    variables = row_variables(features, source.schema.dtype)
+    tally = _apply(plan, request, restorer.restore, variables, model, "Reconstructing")
+    counts = {"rows": tally["rows"], "rows_read": 0, "features": len(features)}
+    return summary.of_job(job, model, inputs, plan, tally) | counts
+
+
+def _inputs(request: Request) -> Inputs:
+    inputs = stages.selected_inputs(request)
+    check_apart([request.job.output.path, request.job.model], inputs.places)
+    return inputs
+
+
+def _plan_fit(request: Request) -> tuple[Inputs, Plan]:
+    job, inputs = request.job, _inputs(request)
+    source = open_source(inputs, request)
+    m, wanted = len(source.schema.features), job.pca.n_components
+    rows = sum(partition.rows for partition in source.partitions)
+    check_size(rows if source.counted else None, m, job.pca)
+    most = 0 if not job.output.path else wanted if isinstance(wanted, int) else m
+    return inputs, make_plan(source, Needs.of(request, m, True, most), job.compute)
+
+
+def _plan_apply(source: Source, model: Model, job: Job) -> Plan:
+    needs = Needs.of(Request(job, model.recipe), len(model.scale), False, model.n_components)
+    return make_plan(source, needs, job.compute)
+
+
+def _scoring(model: Model, plan: Plan, request: Request) -> tuple[Transform, tuple[Variable, ...]]:
+    dtype = plan.source.schema.dtype
+    variables = score_variables(model.n_components, dtype, request.job.output.vector)
+    return Scorer.of(model, dtype, request.reading.missing).score, variables
+
+
+def _apply(
+    plan: Plan,
+    request: Request,
+    transform: Transform,
+    variables: tuple[Variable, ...],
+    model: Model,
+    title: str,
+) -> Counter[str]:
+    with stages.pending_output(plan, request) as output:
+        with passes_over(plan, request, twice=bool(output and output.must_count)) as passes:
+            tally = stages.write_rows(passes, transform, output, variables, model, title)
+        if output:
+            output.staged.publish()
+    return tally
+
+
+def _open_scores(inputs: Inputs, job: Job, model: Model) -> tuple[Request, Source]:
+    """Open an output of `score`, in which all that is no result is a key."""
+    d = model.n_components
+    reading = Reading(keys=("*",), exclude=STATISTICS, missing="drop")
+    recipe = replace(model.recipe, features=Features(score_columns(d)), reading=reading)
+    try:
+        source = open_source(inputs, request := Request(job, recipe))
+    except AbsentFeatures as absent:
+        if len(absent.lists) != 1:
+            raise Error(f"{absent} reconstruct reads scores: give it the output of run.") from None
+        recipe = replace(recipe, features=Features((Column(absent.lists[0], (d,)),)))
+        source = open_source(inputs, request := Request(job, recipe))
+    if others := source.schema.model_ids - {model.id}:
         raise Error(
             f"The scores were made by model {listing(sorted(others))}, but {job.model} is "
             f"{model.id}. Use the model that made them, or score the rows again."
         )
-    if len(schema.features) != d:
+    if (width := len(source.schema.features)) != d:
         raise Error(
-            f"The input has {len(schema.features):,} values in each row, but the model has {d:,} "
-            "components. reconstruct reads scores: give it the output of run or score."
+            f"The input has {width:,} values in each row, but the model has {d:,} components. "
+            "reconstruct reads scores: give it the output of run."
         )
-    with pending_output(job.output.path, opened.plan) as output:
-        to = output.destination(row_variables(features, schema.dtype), model.id)
-        with passes_over(opened.plan, job.compute) as passes:
-            tally = passes.apply(Restorer.of(model).restore, to, "Reconstructing")
-        output.staged.publish()
-    return opened.summary(model, tally, job) | {"features": len(features)}
-
-
-def _open_to_fit(job: Job) -> _Opened:
-    found = find_inputs(job.input.path)
-    check_apart([job.output.path, job.model], found.places)
-    source = open_source(found, job)
-    m, wanted = len(source.schema.features), job.pca.n_components
-    check_size(sum(partition.rows for partition in source.partitions), m, job.pca)
-    most = 0 if not job.output.path else wanted if isinstance(wanted, int) else m
-    return _Opened(found, make_plan(source, Needs(m, True, most), job.compute))
-
-
-def _open_to_apply(job: Job, model: Model, expected: Recipe) -> _Opened:
-    found = find_inputs(job.input.path)
-    check_apart([job.output.path], [*found.places, str(job.model)])
-    source = open_source(found, job, expected)
-    if not any(partition.rows for partition in source.partitions):
-        raise Error("The input has no rows. Check input.path.")
-    needs = Needs(len(model.recipe.features), False, model.n_components)
-    return _Opened(found, make_plan(source, needs, job.compute))
+    return request, source
 
 
 def _stored_model(job: Job, command: str) -> Model:
@@ -164,7 +183,7 @@ def _stored_model(job: Job, command: str) -> Model:
     return model_file.load(job.model)
 
 
-def _unused(job: Job, model: Model) -> list[str]:
+def _overruled(job: Job, model: Model) -> list[str]:
     """Describe the job's settings that the stored model overrules."""
     pairs = ("pca", job.pca, model.recipe.pca), ("monitor", job.monitor, model.recipe.monitor)
     return [

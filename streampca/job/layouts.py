@@ -5,17 +5,20 @@ import numpy as np
 from streampca.core.schema import Column, Features
 from streampca.sinks.base import Variable
 
+STATISTICS = ("q", "t2", "outlier")
+
 
 def score_columns(n_components: int) -> tuple[Column, ...]:
     return tuple(Column(f"pc{number}") for number in range(1, n_components + 1))
 
 
-def score_variables(n_components: int, dtype: np.dtype) -> tuple[Variable, ...]:
-    d = n_components
-    scalars = {"q": dtype, "t2": dtype, "outlier": np.dtype(bool)}
+def score_variables(d: int, dtype: np.dtype, vector: str | None = None) -> tuple[Variable, ...]:
+    """With `vector`, a table holds the scores in one list column of that name."""
+    columns = (Column(vector, (d,)),) if vector else score_columns(d)
+    kinds = dtype, dtype, np.dtype(bool)
     return (
-        Variable("scores", dtype, score_columns(d), ("component",), (d,), range(1, d + 1)),
-        *(Variable(name, kind, (Column(name),)) for name, kind in scalars.items()),
+        Variable("scores", dtype, columns, ("component",), (d,), range(1, d + 1)),
+        *(Variable(n, kind, (Column(n),)) for n, kind in zip(STATISTICS, kinds, strict=True)),
     )
 
 

@@ -10,7 +10,7 @@ from streampca.core.native import one_blas_thread
 from streampca.errors import Error
 from streampca.job import summary
 from streampca.job.summary import Summary, reported
-from streampca.settings import Job, overlaid
+from streampca.settings import Job, Pca, overlaid, validated
 from streampca.storage import model_file
 from streampca.storage.publish import check_apart
 
@@ -37,11 +37,15 @@ def merge(locations: Sequence[str], job: Job) -> Summary:
         raise Error("merge has nowhere to write. Give -m with the new model's path.")
     check_apart([job.model], locations)
     first = model_file.load(locations[0])
+    if "center_by" in job.pca.model_fields_set and job.pca.center_by != first.recipe.pca.center_by:
+        raise Error("pca.center_by cannot change without reading the rows. Fit a new model.")
     recipe, moments = _adjusted(first.recipe, job), first.moments
     seen, warnings = {first.id}, []
     for location in locations[1:]:
         model = model_file.load(location)
         order = recipe.features.order_in(model.recipe.features, location)
+        if model.recipe.pca.center_by != recipe.pca.center_by:
+            raise Error(f"{location} and {locations[0]} differ in pca.center_by. Fit them alike.")
         _check_same_settings(recipe, _adjusted(model.recipe, job), locations[0], location)
         if model.id in seen:
             warnings.append(f"{location} repeats an earlier model, so its rows count again.")
@@ -56,7 +60,7 @@ def merge(locations: Sequence[str], job: Job) -> Summary:
 
 def _adjusted(recipe: Recipe, job: Job) -> Recipe:
     pca, monitor = overlaid(recipe.pca, job.pca), overlaid(recipe.monitor, job.monitor)
-    return replace(recipe, pca=pca, monitor=monitor)
+    return replace(recipe, pca=validated(Pca, pca.model_dump()), monitor=monitor)
 
 
 def _check_same_settings(a: Recipe, b: Recipe, name_a: str, name_b: str) -> None:

@@ -4,15 +4,18 @@ import logging
 import math
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import wraps
 from typing import Any, ParamSpec
 
 from streampca.core.cautions import cautions
 from streampca.core.model import Model
+from streampca.core.schema import Features
 from streampca.errors import listing
 from streampca.execution.plan import Plan
+from streampca.settings import Job
 from streampca.sources.paths import Inputs
+from streampca.sources.preparation import MISSING_IN
 
 log = logging.getLogger("streampca")
 
@@ -40,6 +43,8 @@ def of_model(model: Model) -> Summary:
         "model_id": model.id,
         "rows": model.moments.count,
         "rows_read": 0,
+        "weight": model.moments.weight,
+        "groups": len(model.moments.means.labels),
         "features": len(recipe.features),
         "feature_columns": [str(column) for column in recipe.features.columns],
         "n_components": model.n_components,
@@ -56,35 +61,67 @@ def of_model(model: Model) -> Summary:
     }
 
 
-def of_input(plan: Plan) -> Summary:
+def of_job(job: Job, model: Model, inputs: Inputs, plan: Plan, tally: Counter[str]) -> Summary:
+    fitted, read = of_model(model), of_input(inputs, plan, tally)
+    results = {"model": job.model, "output": job.output.path}
+    return fitted | read | results | {"warnings": read["warnings"] + fitted["warnings"]}
+
+
+def of_input(inputs: Inputs, plan: Plan, tally: Counter[str]) -> Summary:
     schema = plan.source.schema
-    return {
-        "rows": plan.rows,
+    spans = (span for task in plan.tasks for span in task.spans)
+    rows = of_rows(tally, schema.features)
+    return rows | {
         "features": len(schema.features),
         "feature_columns": [str(column) for column in schema.features.columns],
-        "keys": schema.key_names,
+        "keys": list(schema.keys),
         "left_out": list(schema.left_out),
         "partitions": len(plan.source.partitions),
+        "partitions_unselected": inputs.unselected,
         "dtype": schema.dtype.name,
-        "blocks": sum(
-            -(-(s.stop - s.start) // plan.block_rows) for t in plan.tasks for s in t.spans
-        ),
+        "blocks": sum(-(-span.rows // plan.block_rows) for span in spans),
         "tasks": len(plan.tasks),
         "scheduler": plan.scheduler,
         "workers": plan.slots,
         "memory": plan.memory,
         "memory_budget": plan.budget,
+        "warnings": list(_input_warnings(inputs, tally, rows["missing_cells"])),
     }
 
 
-def input_warnings(inputs: Inputs, tally: Counter[str]) -> list[str]:
-    found = []
+def of_rows(tally: Counter[str], features: Features) -> Summary:
+    counts = ("rows_read", "rows_unselected", "rows_dropped", "rows_imputed", "rows_weightless")
+    return {name: tally[name] for name in counts} | {
+        "missing_cells": missing_cells(tally, features)
+    }
+
+
+def of_scoring(tally: Counter[str]) -> Summary:
+    return {"rows_scored": tally["rows"] - tally["rows_dropped"], "outliers": tally["outliers"]}
+
+
+def missing_cells(tally: Counter[str], features: Features) -> dict[str, int]:
+    """How many cells each feature lacked, the worst first."""
+    found = (
+        (key.removeprefix(MISSING_IN), n) for key, n in tally.items() if key.startswith(MISSING_IN)
+    )
+    return {features.name(j): -n for n, j in sorted((-n, int(j)) for j, n in found)}
+
+
+def _input_warnings(inputs: Inputs, tally: Counter[str], gaps: dict[str, int]) -> Iterator[str]:
     if inputs.skipped:
         names = listing((path.name for path in inputs.skipped), 4)
-        found.append(f"Skipped files that are not {inputs.format}: {names}.")
+        yield f"Skipped files that are not {inputs.format}: {names}."
     if absent := tally["absent_chunks"]:
-        found.append(
+        yield (
             f"Absent Zarr chunks: {absent:,}, read as the array's fill value. That is right if "
             "they held nothing else, and wrong if the array was never fully written."
         )
-    return found
+    if gaps:
+        done, rows = (
+            ("Dropped", "rows_dropped")
+            if tally["rows_dropped"]
+            else ("Imputed cells in", "rows_imputed")
+        )
+        worst = listing((f"{name} ({n:,})" for name, n in gaps.items()), 4)
+        yield f"{done} {tally[rows]:,} of {tally['rows']:,} rows. Missing cells: {worst}."

@@ -6,7 +6,7 @@ from pathlib import Path
 from streampca.errors import Error, listing
 from streampca.sinks.base import Sink
 
-_SINKS = {".parquet": "ParquetSink", ".zarr": "ZarrSink", ".npy": "NpySink"}
+_SINKS = {".parquet": "ParquetSink", ".zarr": "ZarrSink", ".npy": "NpySink", ".csv": "CsvSink"}
 
 
 def sink_type(location: str) -> type[Sink]:

@@ -40,8 +40,10 @@ class Layout:
     variables: tuple[Variable, ...]  # the main one first
     keys: "pa.Schema | None"
     sample_dim: str
-    edges: tuple[int, ...]  # the first row of each part, and then the number of rows
+    edges: tuple[int, ...]  # the first row of each part, and then the number of rows;
+    # estimates, unless the sink `needs_counts`
     model_id: str
+    nullable: bool = False  # a row of NaN stands for one that was not scored
 
     @property
     def rows(self) -> int:
@@ -66,9 +68,11 @@ class Sink:
     Parts may be written at once, from different machines, and more than once.
     """
 
-    path: Path
+    path: Path  # where to write
+    target: Path  # where that will be published
     layout: Layout
     holds_keys: ClassVar[bool] = True
+    needs_counts: ClassVar[bool] = False
 
     @staticmethod
     def is_ours(path: Path) -> bool:
@@ -91,9 +95,10 @@ class Sink:
     def finish(self) -> None:
         raise NotImplementedError
 
-    def _refuse_collisions(self, keys: Iterable[str], taken: Iterable[str | None]) -> None:
-        if shared := sorted(set(keys).intersection(taken)):
-            raise Error(
-                f"The key {shared[0]!r} collides with an output column of that name. "
-                "Rename it, or leave it out with input.exclude or input.keys."
-            )
+
+def refuse_collisions(keys: Iterable[str], taken: Iterable[str | None]) -> None:
+    if shared := sorted(set(keys).intersection(taken)):
+        raise Error(
+            f"The key {shared[0]!r} collides with an output column of that name. "
+            "Rename it, or leave it out with input.exclude or input.keys."
+        )

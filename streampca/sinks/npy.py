@@ -3,35 +3,47 @@
 import io
 from collections.abc import Iterable
 from pathlib import Path
+from typing import IO
 
 import numpy as np
 from numpy.lib import format as npy_format
 
 from streampca.core.workspace import Workspace
 from streampca.sinks.base import Results, Sink
+from streampca.sinks.concatenation import concatenate, parts_folder
+from streampca.storage.locations import is_remote, open_file
 from streampca.storage.stamps import npy_stamp, npy_trailer
 
 
 class NpySink(Sink):
     holds_keys = False
+    needs_counts = True
 
     @staticmethod
     def is_ours(path: Path) -> bool:
         return path.is_file() and npy_stamp(path) is not None
 
     def prepare(self) -> None:
-        self.path.write_bytes(self._header())
+        if not is_remote(self.path):
+            self.path.write_bytes(self._header())
 
     def write(self, part: int, results: Iterable[Results], workspace: Workspace) -> None:
-        with self.path.open("r+b") as file:
-            file.seek(self._position(self.layout.edges[part]))
+        if is_remote(self.path):  # An object cannot be written at an offset.
+            file = open_file(parts_folder(self.path) / str(part), "wb")
+        else:
+            file = self._opened_at(self.layout.edges[part])
+        with file:
             for values, _ in results:
-                file.write(np.ascontiguousarray(values[0], self.layout.variables[0].dtype).data)
+                rows = np.ascontiguousarray(values[0], self.layout.variables[0].dtype)
+                file.write(rows.reshape(-1).view(np.uint8).data)
 
     def finish(self) -> None:
-        with self.path.open("r+b") as file:
-            file.seek(self._position(self.layout.rows))
-            file.write(npy_trailer(self.layout.model_id))
+        trailer = npy_trailer(self.layout.model_id)
+        if is_remote(self.path):
+            concatenate(self.path, self._header(), len(self.layout.edges) - 1, trailer)
+        else:
+            with self._opened_at(self.layout.rows) as file:
+                file.write(trailer)
 
     def _header(self) -> bytes:
         main, header = self.layout.variables[0], io.BytesIO()
@@ -40,5 +52,7 @@ class NpySink(Sink):
         npy_format.write_array_header_1_0(header, fields)
         return header.getvalue()
 
-    def _position(self, row: int) -> int:
-        return len(self._header()) + row * self.layout.variables[0].row_bytes
+    def _opened_at(self, row: int) -> IO[bytes]:
+        file = self.path.open("r+b")
+        file.seek(len(self._header()) + row * self.layout.variables[0].row_bytes)
+        return file

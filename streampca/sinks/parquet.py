@@ -10,7 +10,8 @@ import pyarrow.parquet as pq
 
 from streampca.core.workspace import Workspace
 from streampca.sinks.base import Results, Sink
-from streampca.sinks.tables import arrow_schema, result_fields, tables
+from streampca.sinks.tables import arrow_schema, check_columns, tables
+from streampca.storage.locations import is_remote, make_folder, open_file
 from streampca.storage.stamps import MODEL_ID, STAMP
 
 _MARKER = "_SUCCESS"
@@ -28,19 +29,18 @@ class ParquetSink(Sink):
         )
 
     def check(self) -> None:
-        names = [field.name for field in result_fields(self.layout)]
-        self._refuse_collisions(self.layout.keys.names if self.layout.keys else (), names)
+        check_columns(self.layout)
 
     def prepare(self) -> None:
-        self.path.mkdir()
+        make_folder(self.path)
 
     def write(self, part: int, results: Iterable[Results], workspace: Workspace) -> None:
-        layout = self.layout
+        layout, path = self.layout, self.path / f"part-{part:05}.parquet"
         keys = layout.keys or pa.schema([])
         scalars = [variable.name for variable in layout.variables if not variable.shape]
         # Floats barely compress, and nobody filters on a range of one score.
         with (
-            pa.OSFile(str(self.path / f"part-{part:05}.parquet"), "wb") as file,
+            open_file(path, "wb") if is_remote(path) else pa.OSFile(str(path), "wb") as file,
             pq.ParquetWriter(
                 file,
                 arrow_schema(layout),
@@ -54,5 +54,5 @@ class ParquetSink(Sink):
                 writer.write_table(table)
 
     def finish(self) -> None:
-        stamp = {STAMP: {MODEL_ID: self.layout.model_id, "rows": self.layout.rows}}
+        stamp = {STAMP: {MODEL_ID: self.layout.model_id}}
         (self.path / _MARKER).write_text(json.dumps(stamp))

@@ -8,37 +8,46 @@ import pyarrow as pa
 
 from streampca.core.schema import Column
 from streampca.core.workspace import Array, Workspace
-from streampca.sinks.base import Layout, Results, Variable
+from streampca.errors import Error
+from streampca.sinks.base import Layout, Results, Variable, refuse_collisions
 from streampca.storage.stamps import MODEL_ID
 
 _TABLE_BYTES = 8 << 20
 
 
-def result_fields(layout: Layout) -> list[pa.Field]:
+def check_columns(layout: Layout) -> None:
+    names = [field.name for field in _result_fields(layout)]
+    refuse_collisions(layout.keys.names if layout.keys else (), names)
+    if len(set(names)) < len(names):
+        raise Error(f"output.vector cannot be {names[0]!r}, which names another column. Rename it.")
+
+
+def _result_fields(layout: Layout) -> list[pa.Field]:
     return [
-        pa.field(column.name, _arrow_type(column, variable.dtype), nullable=False)
+        pa.field(column.name, _arrow_type(column, variable.dtype), nullable=layout.nullable)
         for variable in layout.variables
         for column in variable.columns
     ]
 
 
 def arrow_schema(layout: Layout) -> pa.Schema:
-    return pa.schema([*(layout.keys or ()), *result_fields(layout)], {MODEL_ID: layout.model_id})
+    return pa.schema([*(layout.keys or ()), *_result_fields(layout)], {MODEL_ID: layout.model_id})
 
 
 def tables(layout: Layout, results: Iterable[Results], workspace: Workspace) -> Iterator[pa.Table]:
     """Gather results into tables of a few megabytes, each valid until the next is asked for."""
     schema, variables = arrow_schema(layout), layout.variables
     most = _TABLE_BYTES // sum(variable.row_bytes for variable in variables)
-    capacity = max(min(most, layout.longest_part, 1 << 18), 1)
+    capacity = max(min(most, max(layout.longest_part, 1_024), 1 << 18), 1)
     buffers = [_buffer(variable, capacity, workspace) for variable in variables]
     keys: list[pa.RecordBatch] = []
     filled = 0
 
     def table() -> pa.Table:
         columns = pa.Table.from_batches(keys).columns if keys else []
+        nulls = np.isnan(buffers[0][:filled, 0]) if layout.nullable else None
         for variable, buffer in zip(variables, buffers, strict=True):
-            columns.extend(_arrays(variable, buffer[:filled]))
+            columns.extend(_arrays(variable, buffer[:filled], nulls))
         return pa.Table.from_arrays(columns, schema=schema)
 
     for values, own_keys in results:
@@ -69,15 +78,17 @@ def _arrow_type(column: Column, dtype: np.dtype) -> pa.DataType:
     return kind
 
 
-def _arrays(variable: Variable, values: Array) -> Iterator[pa.Array]:
+def _arrays(variable: Variable, values: Array, nulls: Array | None) -> Iterator[pa.Array]:
+    valid = None if nulls is None else pa.py_buffer(np.packbits(~nulls, bitorder="little"))
     start = 0
     for column in variable.columns:
         cells = values[:, start : start + column.width].ravel()
         start += column.width
         # `pa.array` would import pandas, which takes longer than a small job.
         data = np.packbits(cells, bitorder="little") if cells.dtype == bool else cells
-        kind = pa.from_numpy_dtype(cells.dtype)
-        array = pa.Array.from_buffers(kind, len(cells), [None, pa.py_buffer(data)])
-        for size in reversed(column.shape):
-            array = pa.FixedSizeListArray.from_arrays(array, size)
+        kind, own = pa.from_numpy_dtype(cells.dtype), None if column.shape else valid
+        array = pa.Array.from_buffers(kind, len(cells), [own, pa.py_buffer(data)])
+        for depth, size in reversed(list(enumerate(column.shape))):
+            kind, own = pa.list_(kind, size), None if depth else valid
+            array = pa.Array.from_buffers(kind, len(array) // size, [own], children=[array])
         yield array

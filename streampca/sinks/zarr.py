@@ -10,15 +10,18 @@ import math
 import shutil
 import warnings
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import ExitStack
 from functools import cached_property, partial
+from itertools import pairwise
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 import zarr
 
 from streampca.core.workspace import Array, Workspace
-from streampca.sinks.base import Results, Sink
+from streampca.sinks.base import Results, Sink, refuse_collisions
+from streampca.storage.locations import make_folder, open_file, remove_tree
 from streampca.storage.stamps import MODEL_ID, STAMP
 
 _CHUNK_BYTES = 4 << 20
@@ -36,6 +39,8 @@ class _Stored(NamedTuple):
 
 
 class ZarrSink(Sink):
+    needs_counts = True
+
     @staticmethod
     def is_ours(path: Path) -> bool:
         try:
@@ -47,13 +52,15 @@ class ZarrSink(Sink):
     def check(self) -> None:
         variables = self.layout.variables
         taken = [name for variable in variables for name in (variable.name, *variable.dims)]
-        self._refuse_collisions([array.name for array in self._arrays[len(variables) :]], taken)
+        refuse_collisions([array.name for array in self._arrays[len(variables) :]], taken)
 
     def prepare(self) -> None:
         layout, main = self.layout, self.layout.variables[0]
         names = [array.name for array in self._arrays] + list(main.dims if main.labels else ())
         stamp = {MODEL_ID: layout.model_id, "arrays": names}
-        group = zarr.create_group(self.path, attributes={MODEL_ID: layout.model_id, STAMP: stamp})
+        group = zarr.create_group(
+            str(self.path), attributes={MODEL_ID: layout.model_id, STAMP: stamp}
+        )
         for name, dtype, dims, shape, attributes in self._arrays:
             group.create_array(
                 name,
@@ -70,41 +77,40 @@ class ZarrSink(Sink):
             text = isinstance(main.labels[0], str)
             labels = np.array(main.labels, np.dtypes.StringDType() if text else np.int64)
             group.create_array(main.dims[0], data=labels, dimension_names=main.dims)
-        (self.path / _PIECES).mkdir()
+        make_folder(self.path / _PIECES)
 
     def write(self, part: int, results: Iterable[Results], workspace: Workspace) -> None:
-        first, last = self.layout.edges[part : part + 2]
-        size, row = self._chunk_rows, first
-        for values, keys in results:
-            columns = [*values, *self._key_values(keys)]
-            start, stop = row, row + len(values[0])
-            while row < stop:
-                chunk = row // size
-                low, high = chunk * size, min((chunk + 1) * size, self.layout.rows)
-                end = min(high, stop)
-                for array, column in zip(self._arrays, columns, strict=True):
-                    owned = first <= low and high <= last
-                    path = self._chunk(array, chunk) if owned else self._piece(array, chunk, part)
-                    with path.open("wb" if row in (first, low) else "ab") as file:
-                        if row == low and array.dtype.kind == "T":
-                            file.write(size.to_bytes(4, "little"))
-                        file.write(_encoded(column[row - start : end - start], array.dtype))
-                        if end == self.layout.rows:
-                            file.write(bytes((low + size - end) * _blank_bytes(array)))
-                row = end
+        size, row = self._chunk_rows, self.layout.edges[part]
+        with ExitStack() as stack:
+            files: list[IO[bytes]] = []
+            for values, keys in results:
+                columns = [*values, *self._key_values(keys)]
+                while len(columns[0]):
+                    if not files or row % size == 0:
+                        stack.close()
+                        files = [
+                            stack.enter_context(self._opened(a, row, part)) for a in self._arrays
+                        ]
+                    n = min(size - row % size, len(columns[0]))
+                    for array, file, column in zip(self._arrays, files, columns, strict=True):
+                        file.write(_encoded(column[:n], array.dtype))
+                    columns, row = [column[n:] for column in columns], row + n
+            if files and row == self.layout.rows:
+                for array, file in zip(self._arrays, files, strict=True):
+                    file.write(bytes(-row % size * _blank_bytes(array)))
 
     def joins(self) -> Sequence[Callable[[], None]]:
-        size, sharers = self._chunk_rows, dict[int, list[int]]()
-        for part, edge in enumerate(self.layout.edges[1:-1]):
-            if edge % size:
-                sharers.setdefault(edge // size, [part]).append(part + 1)
-        return [partial(self._join, chunk, parts) for chunk, parts in sharers.items()]
+        size, writers = self._chunk_rows, dict[int, list[int]]()
+        for part, (start, stop) in enumerate(pairwise(self.layout.edges)):
+            for chunk in {start // size, (stop - 1) // size} if start < stop else ():
+                writers.setdefault(chunk, []).append(part)
+        return [partial(self._join, chunk, parts) for chunk, parts in writers.items() if parts[1:]]
 
     def finish(self) -> None:
-        shutil.rmtree(self.path / _PIECES)
+        remove_tree(self.path / _PIECES)
         with warnings.catch_warnings():  # It is not yet in the standard, but xarray expects it.
             warnings.filterwarnings("ignore", "Consolidated metadata")
-            zarr.consolidate_metadata(self.path)
+            zarr.consolidate_metadata(str(self.path))
 
     @cached_property
     def _chunk_rows(self) -> int:
@@ -136,6 +142,17 @@ class ZarrSink(Sink):
 
         return list(map(stored_values, keys.columns, keys.schema))
 
+    def _opened(self, array: _Stored, row: int, part: int) -> IO[bytes]:
+        """Open the file for a part's rows of the chunk that holds `row`."""
+        size, chunk = self._chunk_rows, row // self._chunk_rows
+        owned = row % size == 0 and min(row + size, self.layout.rows) <= self.layout.edges[part + 1]
+        file = open_file(
+            self._chunk(array, chunk) if owned else self._piece(array, chunk, part), "wb"
+        )
+        if row % size == 0 and array.dtype.kind == "T":
+            file.write(size.to_bytes(4, "little"))
+        return file
+
     def _chunk(self, array: _Stored, chunk: int) -> Path:
         return self.path / array.name / (f"c.{chunk}" + ".0" * len(array.shape))
 
@@ -144,10 +161,10 @@ class ZarrSink(Sink):
 
     def _join(self, chunk: int, parts: list[int]) -> None:
         for array in self._arrays:
-            with self._chunk(array, chunk).open("wb") as file:
+            with open_file(self._chunk(array, chunk), "wb") as file:
                 for part in parts:
-                    with self._piece(array, chunk, part).open("rb") as piece:
-                        shutil.copyfileobj(piece, file)
+                    with open_file(self._piece(array, chunk, part)) as piece:
+                        shutil.copyfileobj(piece, file, _CHUNK_BYTES)
 
 
 def _encoded(values: Array, dtype: np.dtype) -> bytes | memoryview:
@@ -155,7 +172,7 @@ def _encoded(values: Array, dtype: np.dtype) -> bytes | memoryview:
         from streampca.sinks.zarr_keys import text_bytes
 
         return text_bytes(values)
-    return np.ascontiguousarray(values, dtype.newbyteorder("<")).data
+    return np.ascontiguousarray(values, dtype.newbyteorder("<")).reshape(-1).view(np.uint8).data
 
 
 def _blank_bytes(array: _Stored) -> int:

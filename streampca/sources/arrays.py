@@ -7,8 +7,8 @@ import numpy as np
 
 from streampca.core.schema import Features, result_dtype
 from streampca.errors import Error
-from streampca.settings import Reading
-from streampca.sources.base import Schema
+from streampca.settings import Csv
+from streampca.sources.base import Request, Schema
 
 
 class Shape(NamedTuple):
@@ -36,8 +36,15 @@ def array_schema(shapes: Sequence[Shape]) -> Schema:
     return Schema(Features.unnamed(first.row), result_dtype(*(shape.dtype for shape in shapes)))
 
 
-def refuse_settings(reading: Reading, subject: str, *keys: str) -> None:
+def refuse_settings(request: Request, subject: str, *keys: str) -> None:
     """A setting that cannot take effect is an error, lest the user rely on it."""
+    given = request.job.input
     for key in keys:
-        if getattr(reading, key):
+        if getattr(given, key) not in (None, (), Csv()):
             raise Error(f"input.{key} does not apply to {subject}. Remove it from the job.")
+
+
+def refuse_table_settings(request: Request, subject: str) -> None:
+    refuse_settings(request, subject, "variable", "columns", "exclude", "keys", "csv")
+    for name, setting in request.steering(()).items():
+        raise Error(f"{setting} needs a column {name!r}, but {subject} has none. Use a table.")

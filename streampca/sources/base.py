@@ -2,31 +2,91 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple, Protocol, Self
+from typing import TYPE_CHECKING, ClassVar, NamedTuple, Self
 
 import numpy as np
 
+from streampca.core.model import Recipe
 from streampca.core.schema import Features
 from streampca.core.workspace import Array, Workspace
 from streampca.errors import Error, reading
+from streampca.settings import Job, Reading, overlaid
+from streampca.storage import locations
 
 if TYPE_CHECKING:
     import pyarrow as pa
+
+
+class AbsentFeatures(Error):
+    """A table lacks columns that a model needs. `lists` are the list columns that it has."""
+
+    def __init__(self, message: str, lists: Sequence[str] = ()) -> None:
+        super().__init__(message)
+        self.lists = lists
+
+
+@dataclass(frozen=True)
+class Request:
+    """What a source is asked for: a job's input, or else the features of a fitted model."""
+
+    job: Job
+    fitted: Recipe | None = None
+    fitting: bool = False  # with `fitted`: the rows are to be added to that model
+
+    @cached_property
+    def reading(self) -> Reading:
+        """The model's settings, except where the job has its own."""
+        return overlaid(self.fitted.reading if self.fitted else Reading(), self.job.input)
+
+    @property
+    def center_by(self) -> str | None:
+        return (self.fitted.pca if self.fitted else self.job.pca).center_by
+
+    @property
+    def row_weights(self) -> str | None:
+        return self.job.input.row_weights if self.fitting or not self.fitted else None
+
+    def steering(self, names: Sequence[str]) -> dict[str, str]:
+        """The columns that select, weigh or group rows, by the setting that names each."""
+        used = dict.fromkeys(self.job.input.select, "input.select")
+        if self.row_weights:
+            used[self.row_weights] = "input.row_weights"
+        if self.center_by:
+            used[group_column(self.center_by, names)] = "pca.center_by"
+        return used
+
+
+def group_column(center_by: str, names: Sequence[str]) -> str:
+    """`time.month` is a part of the column `time`, unless a column has that very name."""
+    return center_by if center_by in names else center_by.rpartition(".")[0] or center_by
 
 
 @dataclass(frozen=True)
 class Schema:
     features: Features
     dtype: np.dtype  # of results: float32 or float64
-    keys: "pa.Schema | None" = None  # columns that are copied to the output
+    labels: "pa.Schema | None" = None  # columns that can be read beside the features
+    keys: tuple[str, ...] = ()  # the labels that are copied to the output
     sample_dim: str = "sample"
-    left_out: tuple[str, ...] = ()  # columns that are neither features nor keys
+    left_out: tuple[str, ...] = ()  # columns that are neither features nor labels
     model_ids: frozenset[str] = frozenset()  # the models behind data that streampca wrote
 
     @property
-    def key_names(self) -> list[str]:
-        return list(self.keys.names) if self.keys else []
+    def label_names(self) -> list[str]:
+        return list(self.labels.names) if self.labels else []
+
+    def stored_names(self, labels: Sequence[str]) -> list[str]:
+        """The table's columns that hold the features and these labels."""
+        return list(dict.fromkeys([*(str(c.name) for c in self.features.columns), *labels]))
+
+    def of_labels(self, names: Sequence[str]) -> "pa.Schema | None":
+        if not names or not self.labels:
+            return None
+        import pyarrow as pa
+
+        return pa.schema(map(self.labels.field, names))
 
 
 @dataclass(frozen=True)
@@ -34,7 +94,7 @@ class Partition:
     """One file or array of the input."""
 
     path: Path
-    rows: int
+    rows: int  # an estimate, unless the source is `counted`
     fingerprint: str | None  # changes when the rows do; None where the format cannot tell
 
     def check_unchanged(self) -> None:
@@ -45,16 +105,16 @@ class Partition:
 
 def fingerprint(file: Path) -> str:
     with reading(file):
-        status = file.stat()
-    return f"{status.st_size}:{status.st_mtime_ns}"
+        return locations.fingerprint(file)
 
 
 class Span(NamedTuple):
-    """Rows `start` to `stop` of a partition, which can be read without the others."""
+    """A stretch of a partition that can be read without the rest."""
 
     partition: Partition
-    start: int
+    start: int  # in rows, or in bytes for text
     stop: int
+    rows: int  # an estimate, unless the source is `counted`
 
 
 @dataclass(frozen=True)
@@ -62,8 +122,7 @@ class Block:
     """Consecutive rows. Their memory may be reused once the next block is asked for."""
 
     rows: Array  # (n_samples, n_features) in the stored type and memory order; gaps are NaN
-    start: int  # the position of the first row in its partition
-    keys: "pa.RecordBatch | None" = None
+    labels: "pa.RecordBatch | None" = None
     tally: Mapping[str, int] = field(default_factory=dict)  # oddities met, for the summary
 
     def split(self, most: int) -> Iterator[Self]:
@@ -75,35 +134,53 @@ class Block:
             yield replace(
                 self,
                 rows=self.rows[low:high],
-                start=self.start + low,
-                keys=None if self.keys is None else self.keys.slice(low, high - low),
+                labels=None if self.labels is None else self.labels.slice(low, high - low),
                 tally={} if part else self.tally,
             )
 
 
-class Source(Protocol):
-    """A samples-by-features matrix that workers can read piecemeal. It pickles without data."""
+@dataclass(frozen=True)
+class Source:
+    """A samples-by-features matrix that workers can read piecemeal."""
 
-    @property
-    def schema(self) -> Schema: ...
+    schema: Schema
+    partitions: Sequence[Partition]
 
-    @property
-    def partitions(self) -> Sequence[Partition]: ...
+    counted: ClassVar[bool] = True  # its lengths are known without reading it
+    portable: ClassVar[bool] = True  # it pickles without its data, for other processes
+    slow: ClassVar[bool] = False  # a second pass should use `spooling`
 
     @property
     def read_bytes(self) -> int:
         """The most memory that one `read` holds at a time."""
-
-    def frugal(self) -> Self:
-        """A source of the very same blocks that gives up speed to hold less, if it can."""
+        raise NotImplementedError
 
     def spans(self, rows: int) -> Iterator[Span]:
         """Cut all partitions, in order, into spans as near to `rows` long as storage allows."""
+        for partition in self.partitions:
+            yield from regular_spans(partition, rows)
 
-    def read(self, span: Span, workspace: Workspace, with_keys: bool) -> Iterator[Block]:
-        """Yield a span's rows in order; repeated calls give the same blocks."""
+    def read(self, span: Span, workspace: Workspace, labels: Sequence[str]) -> Iterator[Block]:
+        """Yield a span's rows in order; repeated calls give the same blocks.
+
+        A `BadRow` raised here counts from the first row of the block that it interrupts.
+        """
+        raise NotImplementedError
+
+    def place(self, span: Span, row: int) -> str:
+        """Say where a user can find a span's row."""
+        return f"row {span.start + row:,} (counting from 0) of {span.partition.path}"
+
+    def frugal(self) -> Self:
+        """A source of the very same blocks that gives up speed to hold less, if it can."""
+        return self
+
+    def spooling(self, folder: Path) -> Self:
+        """A source of the very same blocks that keeps them in `folder` once they are parsed."""
+        raise NotImplementedError
 
 
 def regular_spans(partition: Partition, step: int) -> Iterator[Span]:
     for start in range(0, partition.rows, step):
-        yield Span(partition, start, min(start + step, partition.rows))
+        rows = min(step, partition.rows - start)
+        yield Span(partition, start, start + rows, rows)

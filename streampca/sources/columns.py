@@ -9,9 +9,8 @@ from fnmatch import fnmatchcase
 import pyarrow as pa
 from pyarrow import types
 
-from streampca.core.model import Recipe
 from streampca.errors import Error, listing, suggestion
-from streampca.settings import Reading, overlaid
+from streampca.sources.base import AbsentFeatures, Request
 
 _ID = re.compile(r"(.*_)?id", re.IGNORECASE | re.DOTALL)
 _UNNAMED = ("", "Unnamed: 0")
@@ -21,7 +20,12 @@ _UNNAMED = ("", "Unnamed: 0")
 class Roles:
     features: list[str]
     keys: list[str]
+    labels: list[str]  # the keys, and the columns that select, weigh or group rows
     left_out: list[str]
+
+    @property
+    def used(self) -> list[str]:
+        return list(dict.fromkeys(self.features + self.labels))
 
 
 def plain(kind: pa.DataType) -> pa.DataType:
@@ -56,39 +60,59 @@ def index_columns(schema: pa.Schema) -> list[str]:
     return [name for name in stored if isinstance(name, str)]
 
 
-def assign_roles(
-    table: pa.Schema, labels: Sequence[str], given: Reading, fitted: Recipe | None
-) -> Roles:
-    """Choose features and keys. `labels` are the partition and index columns."""
-    settings = overlaid(fitted.reading, given) if fitted else given
+def assign_roles(table: pa.Schema, indexes: Sequence[str], request: Request) -> Roles:
+    """Choose features and keys. `indexes` are the partition and index columns."""
+    settings, fitted, names = request.reading, request.fitted, table.names
     # A label column that was excluded from the fit need not exist in new data.
-    excluded = set(_matching(settings.exclude, table.names, "exclude", must_match=not fitted))
-    usable = [name for name in table.names if name not in excluded]
-    identifying = {name for name in usable if name in labels or _identifies(table, name)}
-    keys = _matching(settings.keys or (), table.names, "keys")
-    not_features = identifying.union(keys)
+    excluded = set(_matching(settings.exclude, names, "exclude", must_match=not fitted))
+    usable = [name for name in names if name not in excluded]
+    identifying = {name for name in usable if name in indexes or _identifies(table, name)}
+    steering = _steering(table, request)
+    grouping = [name for name, setting in steering.items() if setting == "pca.center_by"]
+    needed = (
+        [str(c.name) for c in fitted.features.columns] if fitted and fitted.features.named else []
+    )
+    free = [name for name in usable if name not in needed] if needed else usable
+    keys = _matching(settings.keys or (), free, "keys", exact=names)
+    not_features = {*identifying, *keys, *grouping, request.row_weights}
     numeric = [n for n in usable if is_numeric(table.field(n).type) and n not in not_features]
 
-    if fitted and fitted.features.named:
-        features = [str(column.name) for column in fitted.features.columns]
-        if absent := [name for name in features if name not in table.names]:
-            raise Error(
+    if needed:
+        features = needed
+        if absent := [name for name in features if name not in names]:
+            raise AbsentFeatures(
                 f"The input lacks {listing(map(repr, absent))}, which the model needs. "
-                f"Its columns are: {listing(table.names)}."
+                f"Its columns are: {listing(names)}.",
+                [name for name in names if is_list(table.field(name).type)],
             )
     elif settings.columns is not None:
-        named = _matching(settings.columns, numeric, "columns", exact=table.names)
+        named = _matching(settings.columns, numeric, "columns", exact=names)
         features = [name for name in named if name not in excluded]
     else:
         features = numeric
         _refuse_stray_scalars(table, features)
-    _check_features(table, features, keys)
+    _check_features(table, features, keys + grouping)
 
     chosen = set(features)
     if settings.keys is None:
         keys = [name for name in usable if name in identifying and name not in chosen]
-    chosen.update(keys)
-    return Roles(features, keys, [name for name in table.names if name not in chosen])
+    keys = list(dict.fromkeys(keys + grouping))  # Scores mean little without their group.
+    labels = list(dict.fromkeys([*keys, *steering]))
+    chosen.update(labels)
+    return Roles(features, keys, labels, [name for name in names if name not in chosen])
+
+
+def _steering(table: pa.Schema, request: Request) -> dict[str, str]:
+    steering = request.steering(table.names)
+    for name, setting in steering.items():
+        if name not in table.names:
+            raise Error(
+                f"{setting} names {name!r}, which is no column. {suggestion(name, table.names)}"
+            )
+        kind = table.field(name).type
+        if types.is_nested(plain(kind)) or (name == request.row_weights and not is_numeric(kind)):
+            raise Error(f"{setting} cannot use column {name!r}, which holds {kind}. Name another.")
+    return steering
 
 
 def _identifies(table: pa.Schema, name: str) -> bool:
@@ -112,10 +136,11 @@ def _matching(
     literal = {*names, *exact}
     for pattern in patterns:
         matches = [pattern] if pattern in literal else [n for n in names if fnmatchcase(n, pattern)]
-        if must_match and not matches:
+        if must_match and not matches and pattern != "*":
+            kind = "numeric column" if key == "columns" else "column"
             raise Error(
                 f"input.{key} names {pattern!r}, which matches no "
-                f"{'numeric ' if exact else ''}column. {suggestion(pattern, exact or names)}"
+                f"{kind}. {suggestion(pattern, exact or names)}"
             )
         found += matches
     return list(dict.fromkeys(found))
@@ -145,4 +170,4 @@ def _check_features(table: pa.Schema, features: Sequence[str], keys: Sequence[st
                 "Store it as numbers, or leave it out of input.columns."
             )
         if name in keys:
-            raise Error(f"Column {name!r} is both a feature and in input.keys. Choose one role.")
+            raise Error(f"Column {name!r} is both a feature and a key. Choose one role.")

@@ -1,12 +1,14 @@
 """The columns that key=value folders add to the files below them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from datetime import date
+from itertools import compress
 
 import pyarrow as pa
 
 from streampca.errors import Error, listing
+from streampca.settings import Select
 from streampca.sources.paths import Found
 
 _NULL = "__HIVE_DEFAULT_PARTITION__"
@@ -23,6 +25,29 @@ def hive_table(files: Sequence[Found]) -> dict[str, pa.Array]:
                 f"by {theirs}. Narrow input.path to one layout."
             )
     return {key: _typed([file.hive[key] for file in files]) for key in first.hive}
+
+
+def with_hive(
+    batch: pa.RecordBatch, hive: Mapping[str, pa.Scalar], names: Sequence[str]
+) -> pa.RecordBatch:
+    """Add those of `names` that a file's folders supply, unless the file stores them too."""
+    for name in hive:
+        if name in names and name not in batch.schema.names:
+            batch = batch.append_column(name, pa.repeat(hive[name], len(batch)))
+    return batch
+
+
+def within(files: list[Found], select: Select) -> list[Found]:
+    """Drop the files whose folders put all their rows outside a selection."""
+    hive = hive_table(files)
+    if not (ranges := {key: ends for key, ends in select.items() if key in hive}):
+        return files
+    from streampca.sources.labels import selected
+
+    kept = list(compress(files, selected(pa.record_batch(hive), ranges)))
+    if not kept:
+        raise Error(f"No partition matches input.select on {listing(ranges)}. Widen it.")
+    return kept
 
 
 def _typed(texts: list[str]) -> pa.Array:

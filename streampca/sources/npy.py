@@ -2,23 +2,28 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from io import FileIO
+from dataclasses import dataclass, replace
 from pathlib import Path
 from tokenize import TokenError
-from typing import Self
+from typing import Any
 
 import numpy as np
 from numpy.lib import format as npy_format
 
-from streampca.core.model import Recipe
 from streampca.core.sizes import block_rows
 from streampca.core.workspace import Array, Workspace
 from streampca.errors import Error, reading
-from streampca.settings import Job
-from streampca.sources.arrays import Shape, array_schema, refuse_settings
-from streampca.sources.base import Block, Partition, Schema, Span, fingerprint, regular_spans
+from streampca.sources.arrays import Shape, array_schema, refuse_table_settings
+from streampca.sources.base import (
+    Block,
+    Partition,
+    Request,
+    Source,
+    Span,
+    fingerprint,
+)
 from streampca.sources.paths import Found
+from streampca.storage.locations import open_file
 from streampca.storage.stamps import npy_stamp
 
 # A column-major file takes one read for each feature, so its blocks are made taller.
@@ -40,10 +45,9 @@ class NpyFile(Partition):
 
 
 @dataclass(frozen=True)
-class NpySource:
+class NpySource(Source):
     """Reads into a reused buffer: mapped pages would count against the memory budget."""
 
-    schema: Schema
     partitions: Sequence[NpyFile]
 
     @property
@@ -53,19 +57,12 @@ class NpySource:
         )
         return cells * len(self.schema.features)
 
-    def frugal(self) -> Self:
-        return self
-
-    def spans(self, rows: int) -> Iterator[Span]:
-        for file in self.partitions:
-            yield from regular_spans(file, rows)
-
-    def read(self, span: Span, workspace: Workspace, with_keys: bool) -> Iterator[Block]:
+    def read(self, span: Span, workspace: Workspace, labels: Sequence[str]) -> Iterator[Block]:
         npy, m = span.partition, len(self.schema.features)
         assert isinstance(npy, NpyFile)
         # Features are numbered in row-major order, however the file stores them.
         stored = np.arange(m).reshape(npy.row_shape, order="F").ravel().tolist()
-        with reading(npy.path, EOFError), FileIO(npy.path) as file:
+        with reading(npy.path, EOFError), open_file(npy.path) as file:
             for start in range(span.start, span.stop, npy.block_rows):
                 shape = min(npy.block_rows, span.stop - start), m
                 rows = workspace.array("block", shape, npy.dtype, npy.by_column)
@@ -74,20 +71,20 @@ class NpySource:
                         _fill(column, file, npy.offset + (place * npy.rows + start) * rows.itemsize)
                 else:
                     _fill(rows, file, npy.offset + start * m * rows.itemsize)
-                yield Block(rows, start)
+                yield Block(rows)
 
 
-def open_source(files: Sequence[Found], job: Job, fitted: Recipe | None) -> NpySource:
-    refuse_settings(job.input, ".npy files", "variable", "columns", "exclude", "keys")
+def open_source(files: Sequence[Found], request: Request) -> NpySource:
+    refuse_table_settings(request, "a .npy file")
     partitions = [_describe(file.path) for file in files]
     schema = array_schema([Shape(npy.path, npy.row_shape, npy.dtype) for npy in partitions])
     model_ids = frozenset(npy.model_id for npy in partitions if npy.model_id)
-    return NpySource(Schema(schema.features, schema.dtype, model_ids=model_ids), partitions)
+    return NpySource(replace(schema, model_ids=model_ids), partitions)
 
 
 def _describe(path: Path) -> NpyFile:
     state = fingerprint(path)
-    with reading(path, ValueError, EOFError, SyntaxError, TokenError), path.open("rb") as file:
+    with reading(path, ValueError, EOFError, SyntaxError, TokenError), open_file(path) as file:
         old = npy_format.read_magic(file) == (1, 0)
         read_header = npy_format.read_array_header_1_0 if old else npy_format.read_array_header_2_0
         shape, by_column, dtype = read_header(file)
@@ -105,7 +102,7 @@ def _describe(path: Path) -> NpyFile:
     return NpyFile(path, rows, state, shape[1:], dtype, by_column, offset, model_id)
 
 
-def _fill(cells: Array, file: FileIO, position: int) -> None:
+def _fill(cells: Array, file: Any, position: int) -> None:
     file.seek(position)
     rest = cells.reshape(-1).view(np.uint8).data
     while rest:

@@ -11,20 +11,19 @@ from typing import Self
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from streampca.core.model import Recipe
 from streampca.core.sizes import block_rows
 from streampca.core.workspace import Workspace
 from streampca.errors import reading
-from streampca.settings import Job
 from streampca.sources import parquet_batches
 from streampca.sources.agreement import Headers
 from streampca.sources.arrays import refuse_settings
-from streampca.sources.base import Block, Partition, Schema, Span, fingerprint
+from streampca.sources.base import Block, Partition, Request, Source, Span, fingerprint
 from streampca.sources.columns import assign_roles, index_columns
-from streampca.sources.hive import hive_table
-from streampca.sources.parquet_memory import BUFFER_BYTES, column_bytes
+from streampca.sources.hive import hive_table, with_hive
+from streampca.sources.parquet_memory import buffer_bytes, column_bytes
 from streampca.sources.paths import Found
 from streampca.sources.tables import table_schema, to_block
+from streampca.storage.locations import is_remote, open_file
 from streampca.storage.stamps import MODEL_ID
 
 # Decoding a batch takes its values, their levels, and the block made from them.
@@ -51,8 +50,7 @@ class ParquetFile(Partition):
 
 
 @dataclass(frozen=True)
-class ParquetSource:
-    schema: Schema
+class ParquetSource(Source):
     partitions: Sequence[ParquetFile]
     scratch: str | None
     footer_bytes: int
@@ -78,21 +76,18 @@ class ParquetSource:
 
     def spans(self, rows: int) -> Iterator[Span]:
         for file in self.partitions:
-            yield from (Span(file, *cut) for cut in file.cuts(0, file.rows, rows))
+            yield from (Span(file, a, b, b - a) for a, b in file.cuts(0, file.rows, rows))
 
-    def read(self, span: Span, workspace: Workspace, with_keys: bool) -> Iterator[Block]:
+    def read(self, span: Span, workspace: Workspace, labels: Sequence[str]) -> Iterator[Block]:
         file, schema = span.partition, self.schema
         assert isinstance(file, ParquetFile)
-        names = [str(column.name) for column in schema.features.columns]
-        names += schema.key_names if with_keys else []
+        names = schema.stored_names(labels)
         with _opened(file.path) as parquet:
             stored = set(parquet.schema_arrow.names)
             wanted = [name for name in names if name in stored]
             for start, stop in file.cuts(span.start, span.stop, self._batch_rows):
                 for batch in self._batches(parquet, file.groups(start, stop), wanted, stop - start):
-                    for name in file.hive.keys() & set(names) - stored:
-                        batch = batch.append_column(name, pa.repeat(file.hive[name], len(batch)))
-                    yield to_block(batch, schema, with_keys, file.path, start, workspace)
+                    yield to_block(with_hive(batch, file.hive, names), schema, labels, workspace)
                     start += len(batch)
                 if start != stop:
                     raise OSError(f"its rows end at {start:,}, but its footer says {stop:,}")
@@ -117,7 +112,7 @@ class ParquetSource:
     @property
     def _row_bytes(self) -> int:
         schema = self.schema
-        return len(schema.features) * schema.dtype.itemsize + _KEY_BYTES * len(schema.key_names)
+        return len(schema.features) * schema.dtype.itemsize + _KEY_BYTES * len(schema.label_names)
 
     @property
     def _most_whole_rows(self) -> int:
@@ -127,10 +122,10 @@ class ParquetSource:
         return 2 * sum(self.column_bytes) // self._row_bytes
 
 
-def open_source(files: Sequence[Found], job: Job, fitted: Recipe | None) -> ParquetSource:
-    refuse_settings(job.input, "tables", "variable")
+def open_source(files: Sequence[Found], request: Request) -> ParquetSource:
+    refuse_settings(request, "Parquet files", "variable", "csv")
     hive = hive_table(files)
-    headers, partitions, model_ids, labels = Headers(), [], set(), list(hive)
+    headers, partitions, model_ids, indexes = Headers(), [], set(), list(hive)
     footer, largest = 0, (-1, files[0].path, None)
     for number, (path, _, _) in enumerate(files):
         state = fingerprint(path)
@@ -141,7 +136,7 @@ def open_source(files: Sequence[Found], job: Job, fitted: Recipe | None) -> Parq
         values = {key: column[number] for key, column in hive.items()}
         partitions.append(ParquetFile(path, edges[-1], state, edges, values))
         if headers.add(path, header, edges[-1]):
-            labels += index_columns(header)
+            indexes += index_columns(header)
         if stamp := (header.metadata or {}).get(MODEL_ID.encode()):
             model_ids.add(stamp.decode())
         footer = max(footer, metadata.serialized_size)
@@ -150,16 +145,16 @@ def open_source(files: Sequence[Found], job: Job, fitted: Recipe | None) -> Parq
                 largest = group.total_byte_size, path, group
 
     table = headers.union({key: column.type for key, column in hive.items()})
-    roles = assign_roles(table, labels, job.input, fitted)
-    headers.check([name for name in roles.features + roles.keys if name not in hive])
+    roles = assign_roles(table, indexes, request)
+    headers.check([name for name in roles.used if name not in hive])
     schema = table_schema(table, roles, lambda name: _column(partitions, name))
     _, path, group = largest
-    with reading(path), path.open("rb", buffering=0) as file:
-        sizes = column_bytes(file, group, {*roles.features, *roles.keys}) if group else ()
+    with reading(path), open_file(path) as file:
+        sizes = column_bytes(path, file, group, set(roles.used)) if group else ()
         return ParquetSource(
             replace(schema, model_ids=frozenset(model_ids)),
             partitions,
-            job.compute.scratch,
+            request.job.compute.scratch,
             _FOOTER_GROWTH * footer,
             sorted(sizes, reverse=True),
         )
@@ -177,9 +172,9 @@ def _opened(path: Path) -> Iterator[pq.ParquetFile]:
     # Only both buffer settings together keep a large row group from being loaded whole.
     with (
         reading(path, pa.ArrowException, UnicodeDecodeError),
-        pa.OSFile(str(path)) as file,
+        open_file(path) if is_remote(path) else pa.OSFile(str(path)) as file,
         pq.ParquetFile(
-            file, pre_buffer=False, buffer_size=BUFFER_BYTES, page_checksum_verification=True
+            file, pre_buffer=False, buffer_size=buffer_bytes(path), page_checksum_verification=True
         ) as parquet,
     ):
         yield parquet

@@ -5,16 +5,23 @@ whole column one page, and only the page's own header says so.
 """
 
 from collections.abc import Collection, Iterator
+from pathlib import Path
 from typing import IO
 
 import pyarrow.parquet as pq
 
-BUFFER_BYTES = 1 << 16
+from streampca.storage.locations import is_remote
+
 _USUAL_PAGE = 1 << 20
 
 
+def buffer_bytes(path: Path) -> int:
+    """How much to read at once: more where each read is a request."""
+    return _USUAL_PAGE if is_remote(path) else 1 << 16
+
+
 def column_bytes(
-    file: IO[bytes], group: pq.RowGroupMetaData, names: Collection[str]
+    path: Path, file: IO[bytes], group: pq.RowGroupMetaData, names: Collection[str]
 ) -> Iterator[int]:
     """Estimate the reader's buffers for each of the named columns."""
     for chunk in map(group.column, range(group.num_columns)):
@@ -27,7 +34,11 @@ def column_bytes(
             if chunk.has_dictionary_page:
                 dictionary = _page_size(file, chunk.dictionary_page_offset)
         # Stored and decompressed; a dictionary is also kept decoded.
-        yield 2 * max(page, dictionary) + dictionary + BUFFER_BYTES
+        yield (
+            2 * max(page, dictionary)
+            + dictionary
+            + min(buffer_bytes(path), chunk.total_compressed_size)
+        )
 
 
 def _page_size(file: IO[bytes], position: int) -> int:

@@ -1,4 +1,4 @@
-"""From files, folders and globs to the data sets that they hold."""
+"""From files, folders, globs and URLs to the data sets that they hold."""
 
 import glob
 import os
@@ -12,15 +12,22 @@ from urllib.parse import unquote
 from natsort import natsorted
 
 from streampca.errors import Error, listing, reading, suggestion
+from streampca.storage.locations import is_remote, locate, open_file, store_of
 
-_SUFFIXES = {".parquet": "parquet", ".parq": "parquet", ".pq": "parquet", ".npy": "npy"}
+COMPRESSIONS = (".gz", ".bz2", ".xz", ".zst", ".lz4", ".zip")
+_SUFFIXES = {
+    **dict.fromkeys([".parquet", ".parq", ".pq"], "parquet"),
+    **dict.fromkeys([".csv", ".tsv"], "csv"),
+    ".npy": "npy",
+}
 _MAGIC = {b"PAR1": "parquet", b"\x93NUM": "npy"}
+_MAYBE_TEXT = (".txt", ".dat", ".data", ".tab", ".psv", "")
 _ZARR_METADATA = ("zarr.json", ".zarray", ".zgroup")
-_READABLE = "streampca reads Parquet, Zarr and .npy"
+_READABLE = "streampca reads Parquet, Zarr, .npy and text tables (.csv, .tsv, .txt, .dat)"
 
 
 class Found(NamedTuple):
-    path: Path  # absolute, since workers may have another working directory
+    path: Path
     format: str | None
     hive: dict[str, str]  # from the key=value folders above it
 
@@ -33,6 +40,7 @@ class Inputs:
     files: list[Found]
     skipped: list[Path]  # other files that lay among them
     places: list[str | Path]  # where a new file would become input
+    unselected: int = 0  # files left out by `input.select`
 
 
 def find_inputs(locations: Sequence[str]) -> Inputs:
@@ -47,7 +55,8 @@ def find_inputs(locations: Sequence[str]) -> Inputs:
             f"The input mixes formats: {listing(examples.values())}. "
             "Narrow input.path to one of them, for example with a glob."
         )
-    [(path, times)] = Counter(os.path.realpath(each.path) for each in files).most_common(1)
+    real = (each.path if is_remote(each.path) else each.path.resolve() for each in files)
+    [(path, times)] = Counter(real).most_common(1)
     if times > 1:
         raise Error(f"input.path reaches {path} {times} times. Name each file only once.")
     skipped = [each.path for each in found if not each.format]
@@ -55,34 +64,53 @@ def find_inputs(locations: Sequence[str]) -> Inputs:
 
 
 def _expand(location: str) -> list[Found]:
-    path = root = Path(os.path.abspath(location))
+    path = root = locate(location)
     with reading(location):
         if path.exists():
             matches = [path]
         else:
             # The folders down to the first wildcard are taken as they are.
-            root = next(parent for parent in path.parents if parent.exists())
-            pattern = str(path.relative_to(root))
-            names = glob.glob(pattern, root_dir=root, recursive=True)
-            shown = [name for name in names if not _hides(Path(name).parts, Path(pattern).parts)]
-            matches = [root / name for name in shown]
+            root = next((parent for parent in path.parents if parent.exists()), path)
+            pattern = path.parts[len(root.parts) :]
+            matches = [root.joinpath(*parts) for parts in _glob(root, pattern)]
             if not matches:
-                raise Error(_absent(location, root, Path(pattern).parts[0]))
+                raise Error(_absent(location, root, pattern))
         paths = natsorted({each for match in matches for each in _walk(match)}, key=_parts)
-        found = [Found(each, _format(each), _hive(each, root)) for each in paths]
-    if not any(each.format for each in found):
-        held = f"only {listing(each.path.name for each in found)}" if found else "no files"
-        problem = "is in no known format" if path.is_file() else f"holds {held}"
+        formats = [_format(each) for each in paths]
+        if not any(formats):  # Beside other data, a README.txt is no table.
+            formats = ["csv" if _suffix(each) in _MAYBE_TEXT else None for each in paths]
+    if not any(formats):
+        held = f"only {listing(each.name for each in paths)}" if paths else "no files"
+        problem = "is in no known format" if paths == [path] else f"holds {held}"
         raise Error(f"{location} {problem}; {_READABLE}. Check input.path.")
-    return found
+    return [Found(each, kind, _hive(each, root)) for each, kind in zip(paths, formats, strict=True)]
 
 
-def _absent(location: str, folder: Path, name: str) -> str:
-    problem = (
-        f"No file matches {location}" if glob.has_magic(location) else f"{location} does not exist"
-    )
-    near = [n for n in os.listdir(folder) if not _is_hidden(n)] if folder.is_dir() else []
-    return f"{problem}. Check input.path. {suggestion(name, near) if near else ''}".strip()
+def _glob(root: Path, pattern: Sequence[str]) -> Iterator[list[str]]:
+    """Wildcards match no hidden name, unless the pattern asks for one."""
+    text = "/".join(pattern)
+    if not glob.has_magic(text):
+        return
+    if is_remote(root):
+        store, key = store_of(root)
+        top = f"{key.rstrip('/')}/"
+        names = [name.removeprefix(top) for name in store.glob(top + text) if name.startswith(top)]
+    else:
+        names = glob.glob(text, root_dir=root, recursive=True)
+    for parts in (name.rstrip("/").split("/") for name in names):
+        if any(map(_is_hidden, pattern)) or not any(map(_is_hidden, parts)):
+            yield parts
+
+
+def _absent(location: str, folder: Path, pattern: Sequence[str]) -> str:
+    wild = glob.has_magic(location)
+    problem = f"No file matches {location}" if wild else f"{location} does not exist"
+    near = [n for n in os.listdir(folder) if not _is_hidden(n)] if _is_local_folder(folder) else []
+    return f"{problem}. Check input.path. {suggestion(pattern[0], near) if near else ''}".strip()
+
+
+def _is_local_folder(path: Path) -> bool:
+    return not is_remote(path) and path.is_dir()
 
 
 def _parts(path: Path) -> tuple[str, ...]:
@@ -94,17 +122,9 @@ def _is_hidden(name: str) -> bool:
     return name.startswith(".") or (name.startswith("_") and "=" not in name)
 
 
-def _hides(parts: Sequence[str], pattern: Sequence[str]) -> bool:
-    """Whether a wildcard matched a hidden name that the pattern does not ask for."""
-    return any(map(_is_hidden, parts)) and not any(map(_is_hidden, pattern))
-
-
-def _is_zarr(path: Path) -> bool:
-    return any((path / name).is_file() for name in _ZARR_METADATA)
-
-
 def _walk(path: Path) -> Iterator[Path]:
-    if not path.is_dir() or _is_zarr(path):
+    """Yield files, and Zarr stores whole."""
+    if not path.is_dir() or any((path / name).is_file() for name in _ZARR_METADATA):
         yield path
         return
     for child in path.iterdir():
@@ -112,12 +132,17 @@ def _walk(path: Path) -> Iterator[Path]:
             yield from _walk(child)
 
 
+def _suffix(path: Path) -> str:
+    inner = Path(path.stem) if path.suffix.lower() in COMPRESSIONS else path
+    return inner.suffix.lower()
+
+
 def _format(path: Path) -> str | None:
     if path.is_dir():
         return "zarr"
-    if known := _SUFFIXES.get(path.suffix.lower()):
+    if known := _SUFFIXES.get(_suffix(path)):
         return known
-    with path.open("rb") as file:  # Hive and Athena write Parquet without a suffix.
+    with open_file(path) as file:  # Hive and Athena write Parquet without a suffix.
         return _MAGIC.get(file.read(4))
 
 
@@ -126,5 +151,5 @@ def _hive(path: Path, root: Path) -> dict[str, str]:
     top = root.parent if root == path else root
     while "=" in top.name:
         top = top.parent
-    pairs = (name.partition("=") for name in path.parent.relative_to(top).parts)
+    pairs = (name.partition("=") for name in path.parts[len(top.parts) : -1])
     return {unquote(key): unquote(value) for key, equals, value in pairs if key and equals}

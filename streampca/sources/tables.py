@@ -1,10 +1,11 @@
 """From Arrow batches to blocks, for every source that holds a table."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 import pyarrow as pa
 
+from streampca.core.batch import BadRow
 from streampca.core.schema import Column, Features, result_dtype
 from streampca.core.workspace import Array, Workspace
 from streampca.errors import Error
@@ -20,30 +21,23 @@ def table_schema(
     columns = (Column(name, _shape(name, kind, sample)) for name, kind in kinds.items())
     cells = {cell_type(kind) for kind in kinds.values()}
     dtypes = (np.dtype(f"f{c.byte_width}" if pa.types.is_floating(c) else "f8") for c in cells)
-    keys = pa.schema(table.field(name).with_nullable(True).remove_metadata() for name in roles.keys)
+    labels = pa.schema((name, table.field(name).type) for name in roles.labels)
+    features, dtype = Features(tuple(columns)), result_dtype(*dtypes)
     return Schema(
-        Features(tuple(columns)),
-        result_dtype(*dtypes),
-        keys or None,
-        left_out=tuple(roles.left_out),
+        features, dtype, labels or None, tuple(roles.keys), left_out=tuple(roles.left_out)
     )
 
 
 def to_block(
-    batch: pa.RecordBatch,
-    schema: Schema,
-    with_keys: bool,
-    origin: object,
-    start: int,
-    workspace: Workspace,
+    batch: pa.RecordBatch, schema: Schema, labels: Sequence[str], workspace: Workspace
 ) -> Block:
-    """Convert a batch that begins at row `start` of `origin`. Nulls become NaN."""
+    """Convert a batch. Nulls become NaN, and labels take the types that all partitions share."""
     columns = schema.features.columns
     features = batch.select([column.name for column in columns])
     cell = pa.from_numpy_dtype(schema.dtype)
     if any(column.shape for column in columns):
         pairs = zip(features.columns, columns, strict=True)
-        parts = [_cells(array, column, cell, origin, start) for array, column in pairs]
+        parts = [_cells(array, column, cell) for array, column in pairs]
         rows = parts[0]
         if len(parts) > 1:
             rows = workspace.array("block", (len(batch), len(schema.features)), schema.dtype)
@@ -53,10 +47,8 @@ def to_block(
             arrays = [_unwrapped(array).cast(cell, safe=False) for array in features.columns]
             features = pa.record_batch(arrays, names=features.schema.names)
         rows = features.to_tensor(null_to_nan=True, row_major=False).to_numpy()
-    keys = batch.select(schema.key_names) if with_keys and schema.keys else None
-    if keys is not None and keys.schema != schema.keys:
-        keys = keys.cast(schema.keys)
-    return Block(rows, start, keys)
+    own, kinds = batch.select(labels) if labels else None, schema.of_labels(labels)
+    return Block(rows, own if own is None or own.schema == kinds else own.cast(kinds))
 
 
 def _unwrapped(array: pa.Array) -> pa.Array:
@@ -65,16 +57,16 @@ def _unwrapped(array: pa.Array) -> pa.Array:
     return array.dictionary_decode() if isinstance(array, pa.DictionaryArray) else array
 
 
-def _cells(array: pa.Array, column: Column, cell: pa.DataType, origin: object, start: int) -> Array:
+def _cells(array: pa.Array, column: Column, cell: pa.DataType) -> Array:
     """Return a column's cells as (n_samples, width), without a copy where it has no gaps."""
     n = len(array)
     for size in column.shape:
         array = _unwrapped(array)
         if (item := _first_misfit(array, size)) is not None:
-            raise Error(
-                f"Column {column.name!r} has a list of {len(array[item]):,} values, not {size:,}, "
-                f"in row {start + item * n // len(array):,} (counting from 0) of {origin}. "
-                "Features need lists of one length: mend the row, or leave the column out."
+            raise BadRow(
+                item * n // len(array),
+                f"Column {column.name!r} has a list of {len(array[item]):,} values, not {size:,},",
+                "Features need lists of one length: mend the row, or leave the column out.",
             )
         if array.null_count:  # `flatten` would drop these rows.
             array = array.fill_null(pa.scalar([None] * size, array.type))

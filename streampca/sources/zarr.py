@@ -5,17 +5,14 @@ import math
 import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Self
 
 import numpy as np
 
-from streampca.core.model import Recipe
 from streampca.core.sizes import block_rows
 from streampca.core.workspace import Array, Workspace
 from streampca.errors import Error, writing_scratch
-from streampca.settings import Job, overlaid
 from streampca.sources.arrays import Shape, array_schema, refuse_settings
-from streampca.sources.base import Block, Partition, Schema, Span, regular_spans
+from streampca.sources.base import Block, Partition, Request, Source, Span, regular_spans
 from streampca.sources.paths import Found
 from streampca.sources.zarr_chunks import Chunks, Index
 from streampca.sources.zarr_groups import Variable, open_variable
@@ -30,8 +27,7 @@ class ZarrArray(Partition):
 
 
 @dataclass(frozen=True)
-class ZarrSource:
-    schema: Schema
+class ZarrSource(Source):
     partitions: Sequence[ZarrArray]
     scratch: str | None
 
@@ -39,47 +35,44 @@ class ZarrSource:
     def read_bytes(self) -> int:
         return max(_Bands(array.variable).read_bytes for array in self.partitions)
 
-    def frugal(self) -> Self:
-        return self
-
     def spans(self, rows: int) -> Iterator[Span]:
         for array in self.partitions:
             height = _Bands(array.variable).height
             yield from regular_spans(array, max(round(rows / height), 1) * height)
 
-    def read(self, span: Span, workspace: Workspace, with_keys: bool) -> Iterator[Block]:
+    def read(self, span: Span, workspace: Workspace, labels: Sequence[str]) -> Iterator[Block]:
         assert isinstance(span.partition, ZarrArray)
         variable = span.partition.variable
         bands = _Bands(variable)
-        keys = variable.read_keys(span.start, span.stop) if with_keys and variable.keys else None
+        own = variable.read_labels(labels, span.start, span.stop) if labels else None
+        done = 0
         for block in bands.read(span.start, span.stop, workspace, self.scratch):
-            own = None if keys is None else keys.slice(block.start - span.start, len(block.rows))
-            yield replace(block, keys=own)
+            yield replace(block, labels=None if own is None else own.slice(done, len(block.rows)))
+            done += len(block.rows)
 
 
-def open_source(files: Sequence[Found], job: Job, fitted: Recipe | None) -> ZarrSource:
-    refuse_settings(job.input, "Zarr arrays", "columns", "exclude")
-    # A table's keys mean nothing to an array.
-    inherit = fitted and not fitted.features.named
-    settings = overlaid(fitted.reading, job.input) if fitted and inherit else job.input
-    variables = [open_variable(file.path, settings) for file in files]
+def open_source(files: Sequence[Found], request: Request) -> ZarrSource:
+    refuse_settings(request, "Zarr arrays", "columns", "exclude", "csv")
+    variables = [open_variable(file.path, request) for file in files]
+    first = variables[0]
     shapes = [Shape(v.folder, _without(v.array.shape, v.axis), v.array.dtype) for v in variables]
-    keys = [v.read_keys(0, 1).schema if v.keys else None for v in variables]
-    for variable, own in zip(variables, keys, strict=True):
-        if own != keys[0]:
+    labels = [v.read_labels(list(v.labels), 0, 1).schema if v.labels else None for v in variables]
+    for variable, own in zip(variables, labels, strict=True):
+        if own != labels[0]:
             raise Error(
-                f"The arrays disagree: {variable.folder} and {variables[0].folder} have different "
+                f"The arrays disagree: {variable.folder} and {first.folder} have different "
                 "sample coordinates. Set input.keys to those that they share, or to []."
             )
     schema = replace(
         array_schema(shapes),
-        keys=keys[0],
-        sample_dim=variables[0].sample_dim,
-        left_out=variables[0].left_out,
+        labels=labels[0],
+        keys=first.keys,
+        sample_dim=first.sample_dim,
+        left_out=first.left_out,
         model_ids=frozenset(v.model_id for v in variables if v.model_id),
     )
     arrays = [ZarrArray(v.folder, v.array.shape[v.axis], None, v) for v in variables]
-    return ZarrSource(schema, arrays, job.compute.scratch)
+    return ZarrSource(schema, arrays, request.job.compute.scratch)
 
 
 def _without(shape: Index, axis: int) -> Index:
@@ -133,9 +126,7 @@ class _Bands:
             for region, cells, stored in self._across(low, workspace):
                 rows[:, *region] = cells
                 absent += not stored
-        return Block(
-            band.reshape(-1, self._m)[: stop - start], start, tally={"absent_chunks": absent}
-        )
+        return Block(band.reshape(-1, self._m)[: stop - start], tally={"absent_chunks": absent})
 
     def _spooled(
         self, start: int, stop: int, workspace: Workspace, scratch: str | None
@@ -155,7 +146,7 @@ class _Bands:
                     spool.seek(position + (low - start) * piece[:1].nbytes)
                     spool.readinto(piece.data)
                     rows[:, *region] = piece
-                yield Block(rows.reshape(n, self._m), low, tally={"absent_chunks": absent})
+                yield Block(rows.reshape(n, self._m), tally={"absent_chunks": absent})
                 absent = 0
 
     def _across(

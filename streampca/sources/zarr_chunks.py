@@ -14,6 +14,7 @@ import zarr
 
 from streampca.core.workspace import Array, Workspace
 from streampca.errors import Error, reading
+from streampca.storage.locations import open_file
 
 _CODECS = {"zstd": numcodecs.Zstd, "blosc": numcodecs.Blosc}
 _ABSENT = 2**64 - 1  # in a shard's index
@@ -60,20 +61,23 @@ class Chunks:
         path = self._folder / self.array.metadata.encode_chunk_key(outer)
         with reading(path, Exception):  # Each codec has its own exception types.
             try:
-                start, size = self._extent(path, per_file, inner)
+                file = open_file(path)
             except FileNotFoundError:
-                start = size = _ABSENT
-            if size == _ABSENT:
-                self._fill_absent(path, out)
-            elif self._encoding:
-                self._decode(self._encoding, path, start, size, out, workspace)
-            else:
-                region = (slice(i * n, (i + 1) * n) for i, n in zip(index, self.shape, strict=True))
-                cells = np.asarray(self.array[tuple(region)])
-                out[tuple(map(slice, cells.shape))] = cells
-        return size != _ABSENT
+                return self._fill_absent(path, out)
+            with file:
+                start, size = self._extent(path, file, per_file, inner)
+                if size == _ABSENT:
+                    return self._fill_absent(path, out)
+                if self._encoding:
+                    file.seek(start)
+                    self._decode(self._encoding, file, size, out, workspace)
+                    return True
+            region = (slice(i * n, (i + 1) * n) for i, n in zip(index, self.shape, strict=True))
+            cells = np.asarray(self.array[tuple(region)])
+            out[tuple(map(slice, cells.shape))] = cells
+        return True
 
-    def _fill_absent(self, path: Path, out: Array) -> None:
+    def _fill_absent(self, path: Path, out: Array) -> bool:
         fill = self.array.fill_value or 0
         if not np.isfinite(fill):
             raise Error(
@@ -81,18 +85,18 @@ class Chunks:
                 "Finish writing the array, or restore the chunk."
             )
         out[...] = fill
+        return False
 
-    def _extent(self, path: Path, per_file: list[int], inner: Index) -> tuple[int, int]:
+    def _extent(self, path: Path, file: Any, per_file: list[int], inner: Index) -> tuple[int, int]:
         """Where a chunk starts in its file, and its size."""
         if self._sharding is None:
-            return 0, path.stat().st_size
+            return 0, file.seek(0, 2)
         if path not in self._indexes:
             checked = self._sharding["index_codecs"][-1]["name"] == "crc32c"
             size = 16 * math.prod(per_file) + 4 * checked
             at_end = self._sharding.get("index_location", "end") == "end"
-            with path.open("rb") as file:
-                file.seek(max(path.stat().st_size - size, 0) if at_end else 0)
-                table = file.read(size)
+            file.seek(max(file.seek(0, 2) - size, 0) if at_end else 0)
+            table = file.read(size)
             table = numcodecs.CRC32C(location="end").decode(table) if checked else table
             self._indexes[path] = np.frombuffer(table, "<u8").reshape(*per_file, 2)
         start, size = self._indexes[path][inner].tolist()
@@ -101,8 +105,7 @@ class Chunks:
     def _decode(
         self,
         encoding: Encoding,
-        path: Path,
-        start: int,
+        file: Any,
         size: int,
         out: Array,
         workspace: Workspace,
@@ -113,9 +116,7 @@ class Chunks:
             # Sized once for the worst case, so that it never has to grow.
             room = max(size, self.nbytes + self.nbytes // 64 + 1024)
             stored = workspace.array("stored", (room,), np.uint8)[:size]
-        with path.open("rb") as file:
-            file.seek(start)
-            whole = file.readinto(stored.data) == size == len(stored) > 0
+        whole = file.readinto(stored.data) == size == len(stored) > 0
         if encoding.codec == "blosc":  # It trusts the size in its header, and reads past the end.
             whole &= int.from_bytes(stored[12:16].tobytes(), "little") == size
         if whole and encoding.codec:

@@ -2,6 +2,7 @@
 
 import base64
 import struct
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,6 +12,7 @@ import zarr
 
 from streampca.errors import Error, listing, reading, suggestion
 from streampca.settings import Reading
+from streampca.sources.base import Request
 from streampca.storage.stamps import STAMP
 
 if TYPE_CHECKING:
@@ -25,20 +27,24 @@ class Variable:
     folder: Path
     axis: int  # of the samples
     sample_dim: str
-    keys: "dict[str, zarr.Array[Any]]"
+    labels: "dict[str, zarr.Array[Any]]"
+    keys: tuple[str, ...]
     left_out: tuple[str, ...]
     model_id: str | None
 
-    def read_keys(self, start: int, stop: int) -> "pa.RecordBatch":
+    def read_labels(self, names: Sequence[str], start: int, stop: int) -> "pa.RecordBatch":
         import pyarrow as pa
 
         with reading(self.folder.parent, Exception):
-            return pa.record_batch({n: _labels(a, start, stop) for n, a in self.keys.items()})
+            return pa.record_batch({n: _labels(self.labels[n], start, stop) for n in names})
 
 
-def open_variable(path: Path, settings: Reading) -> Variable:
+def open_variable(path: Path, request: Request) -> Variable:
+    # The keys of a model that was fitted on a table mean nothing to an array.
+    from_table = request.fitted and request.fitted.features.named
+    settings = request.job.input if from_table else request.reading
     with reading(path, ValueError, TypeError, KeyError):
-        node = zarr.open(path, mode="r")
+        node = zarr.open(str(path), mode="r")
         members = dict(sorted(node.arrays())) if isinstance(node, zarr.Group) else {}
         array = node if isinstance(node, zarr.Array) else _choose(node, members, path, settings)
     if not array.ndim:
@@ -52,17 +58,24 @@ def open_variable(path: Path, settings: Reading) -> Variable:
     default = [
         name for name in dict.fromkeys(labels) if name in along and _dims(along[name]) == (dim,)
     ]
-    names = default if settings.keys is None else settings.keys
-    for name in set(names) - along.keys():
-        hint = suggestion(name, along) if along else "Remove it from input.keys."
-        raise Error(f"{path} has no array {name!r} with one value for each row. {hint}")
+    keys = default if settings.keys is None else list(settings.keys)
+    steering = request.steering(list(along))
+    keys += [name for name, why in steering.items() if why == "pca.center_by" and name not in keys]
+    names = dict.fromkeys(keys, "input.keys") | steering
+    for name in names.keys() - along.keys():
+        hint = suggestion(name, along) if along else "Remove that setting."
+        raise Error(
+            f"{names[name]} names {name!r}, but {path} has no such array with one value for "
+            f"each row. {hint}"
+        )
     stamp = node.attrs.get(STAMP)
     return Variable(
         array,
-        path / array.path,
+        path / array.path if array.path else path,
         axis,
         dim,
         {name: along[name] for name in names},
+        tuple(keys),
         tuple(
             n for n, each in members.items() if n not in {*names, *dims} and each.path != array.path
         ),

@@ -5,17 +5,18 @@ result and, for the moment between two renames, the `old` one.
 """
 
 import glob
-import os
 import shutil
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PurePath
 
 from filelock import FileLock, Timeout
 
 from streampca.errors import Error, writing
+from streampca.storage import publish_remote
+from streampca.storage.locations import is_remote, locate
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,9 @@ class Staged:
     def publish(self) -> None:
         with writing(self.target):
             self.check_replaceable()
+            if is_remote(self.target):
+                publish_remote.publish(self.path.parent, self.target)
+                return
             if self.target.is_dir():  # Only a file can be replaced in one step.
                 self.target.rename(self.path.with_name("old"))
             self.path.replace(self.target)
@@ -46,28 +50,23 @@ class Staged:
 @contextmanager
 def staged(location: str | Path, is_ours: Callable[[Path], bool]) -> Iterator[Staged]:
     """Claim `location` for this run. Whatever is not published by the end is discarded."""
-    target = Path(os.path.realpath(location))
-    with ExitStack() as stack:
+    target = locate(location, follow_links=True)
+    staging = publish_remote.staging if is_remote(target) else _staging
+    with staging(target, f".{target.name}.streampca-") as folder:
+        result = Staged(target, folder / "new", is_ours)
         with writing(location):
-            target.parent.mkdir(parents=True, exist_ok=True)
-            folder = Path(tempfile.mkdtemp(prefix=_prefix(target), dir=target.parent))
-            stack.callback(_clear, folder, target)
-            # The system frees this lock when its process dies, however that happens.
-            stack.enter_context(FileLock(folder / "lock"))
-            _clear_abandoned(target, folder)
-            result = Staged(target, folder / "new", is_ours)
             result.check_replaceable()
         yield result
 
 
 def check_apart(targets: Iterable[str | None], inputs: Iterable[str | Path]) -> None:
     """Refuse results that would replace an input or each other, or be read as input next time."""
-    taken = [Path(os.path.realpath(each)) for each in inputs]
+    taken = [str(locate(each, follow_links=True)) for each in inputs]
     for location in filter(None, targets):
-        target = Path(os.path.realpath(location))
+        target = str(locate(location, follow_links=True))
         for other in taken:
-            nested = target.is_relative_to(other) or other.is_relative_to(target)
-            if nested or target.match(str(other)):
+            nested = f"{target}/".startswith(f"{other}/") or other.startswith(f"{target}/")
+            if nested or (glob.has_magic(other) and PurePath(target).match(other)):
                 raise Error(
                     f"{location} overlaps {other}, which this job also reads or writes. "
                     "Choose a separate path for each result, outside the input."
@@ -75,12 +74,21 @@ def check_apart(targets: Iterable[str | None], inputs: Iterable[str | Path]) -> 
         taken.append(target)
 
 
-def _prefix(target: Path) -> str:
-    return f".{target.name}.streampca-"
+@contextmanager
+def _staging(target: Path, prefix: str) -> Iterator[Path]:
+    with ExitStack() as stack:
+        with writing(target):
+            target.parent.mkdir(parents=True, exist_ok=True)
+            folder = Path(tempfile.mkdtemp(prefix=prefix, dir=target.parent))
+            stack.callback(_clear, folder, target)
+            # The system frees this lock when its process dies, however that happens.
+            stack.enter_context(FileLock(folder / "lock"))
+            _clear_abandoned(target, set(target.parent.glob(f"{glob.escape(prefix)}*")) - {folder})
+        yield folder
 
 
-def _clear_abandoned(target: Path, own: Path) -> None:
-    for folder in set(target.parent.glob(f"{glob.escape(_prefix(target))}*")) - {own}:
+def _clear_abandoned(target: Path, folders: Iterable[Path]) -> None:
+    for folder in folders:
         try:
             with FileLock(folder / "lock", blocking=False):
                 _clear(folder, target)

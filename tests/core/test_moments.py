@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 from streampca.core.accumulate import Accumulator
+from streampca.core.batch import Batch
 from streampca.core.moments import Moments
 from streampca.core.workspace import Workspace
 from tests import oracle
@@ -39,7 +40,7 @@ def test_a_long_stream_of_short_blocks_gives_the_scatter(dtype):
     rows = sample(6_000, 5, dtype=dtype)
     accumulator = Accumulator(5, dtype, Workspace())
     for block in np.array_split(rows, 700):
-        accumulator.add(block)
+        accumulator.add(Batch(block))
 
     y = oracle.centred(rows)
     tolerance = 10 * np.finfo(dtype).eps * (y**2).sum()
@@ -56,7 +57,8 @@ def test_a_constant_feature_has_exactly_no_variance(dtype):
 
 def test_counts_beyond_32_bits_merge():
     def many(value):
-        return replace(moments_of(np.array([[value]])), count=4 * 10**9)
+        one = moments_of(np.array([[value]]))
+        return replace(one, count=4 * 10**9, means=replace(one.means, weights=np.array([4e9])))
 
     total = many(0.0).merge(many(2.0))
     assert total.count == 8 * 10**9

@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy import stats
 
+from streampca.core.batch import Batch
 from streampca.core.scoring import Restorer, Scorer
 from streampca.core.workspace import Workspace
 from tests import oracle
@@ -14,7 +15,7 @@ seeds = st.integers(0, 2**32 - 1)
 
 
 def score(model, rows):
-    return Scorer.of(model, rows.dtype).score(rows, Workspace())
+    return Scorer.of(model, rows.dtype).score(Batch(rows), Workspace())
 
 
 @given(
@@ -56,7 +57,7 @@ def test_q_is_accurate_down_to_tiny_residuals(seed, dtype, noise, offset, m, ord
         10 * random.normal(size=(500, 3)) @ basis + noise * random.normal(size=(500, m)) + offset
     )
     model = model_of(train.astype(dtype), n_components=3)
-    z, (high, low) = model.components, model.offset
+    z, (high, low) = model.components, model.offsets[0]
     residuals = random.normal(size=(300, m)) * np.geomspace(1e-5, 10, 300)[:, None]
     rows = np.asarray(high + 10 * random.normal(size=(300, 3)) @ z + residuals, dtype, order=order)
 
@@ -127,5 +128,5 @@ def test_reconstruction_misses_each_row_by_q(seed, standardize, whiten, d):
     rows = sample(100, 5, seed, offset=50)
     model = model_of(rows, n_components=d, standardize=standardize, whiten=whiten)
     scores, q, _, _ = score(model, rows)
-    [restored] = Restorer.of(model).restore(scores, Workspace())
+    [restored] = Restorer.of(model).restore(Batch(scores), Workspace())
     assert_allclose((((rows - restored) / model.scale) ** 2).sum(axis=1), q, rtol=1e-7, atol=1e-20)

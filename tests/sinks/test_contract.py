@@ -24,10 +24,15 @@ from tests.support import columns, read_scores, run, sample, write_npy, write_ta
 OUTPUTS = ["out.parquet", "out.zarr", "out.npy"]
 
 
-@pytest.mark.parametrize("output", OUTPUTS)
+@pytest.mark.parametrize("output", [*OUTPUTS, "out.csv"])
 @pytest.mark.parametrize(
     "edges",
-    [(0, 1000), (0, 250, 500, 750, 1000), (0, 300, 600, 900, 1000), (0, 1, 2, 64, 333, 999, 1000)],
+    [
+        (0, 1000),
+        (0, 250, 500, 750, 1000),
+        (0, 300, 600, 900, 1000),
+        (0, 0, 1, 2, 64, 64, 333, 333, 999, 1000, 1000),
+    ],
 )
 def test_parts_may_be_written_in_any_order_and_twice(monkeypatch, output, edges):
     monkeypatch.setattr(zarr_sink, "_CHUNK_BYTES", 64 * 12)
@@ -37,7 +42,7 @@ def test_parts_may_be_written_in_any_order_and_twice(monkeypatch, output, edges)
     layout = Layout(
         score_variables(3, scores.dtype), keys.schema, "sample", edges, "0123456789abcdef"
     )
-    sink = sink_type(output)(Path(output), layout)
+    sink = sink_type(output)(Path(output), Path(output), layout)
 
     def results(part):
         for a, b in pairwise(np.unique(np.linspace(*edges[part : part + 2], 4, dtype=int))):
@@ -53,7 +58,7 @@ def test_parts_may_be_written_in_any_order_and_twice(monkeypatch, output, edges)
 
     assert sink.is_ours(Path(output))
     written = read_scores(output)
-    assert_array_equal(written["scores"], scores, strict=True)
+    assert_array_equal(written["scores"].astype("f4"), scores)
     if sink.holds_keys:
         for name, values in {"q": q, "t2": -q, "outlier": q > 9, **keys.to_pydict()}.items():
             assert list(written[name]) == list(values)

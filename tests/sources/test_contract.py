@@ -12,9 +12,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 from streampca.core.workspace import Workspace
 from streampca.job.job_file import read_job
 from streampca.sources import open_source
+from streampca.sources.base import Request
 from streampca.sources.paths import find_inputs
 from tests import oracle
-from tests.support import columns, read_scores, run, sample, write_npy, write_table
+from tests.support import columns, read_scores, run, sample, write_npy, write_table, write_text
 
 ROWS = sample(20_000, 12, dtype=np.float32)
 
@@ -78,6 +79,10 @@ LAYOUTS = {
     "zarr v2 by column": in_zarr(chunks=(3_000, 7), zarr_format=2, order="F"),
     "zarr v2 big-endian": in_zarr(chunks=(3_000, 12), zarr_format=2, dtype=">f4"),
     "zarr v2 filtered": in_zarr(chunks=(3_000, 12), zarr_format=2, filters=numcodecs.Shuffle(4)),
+    "csv": lambda: write_text("in.csv", ROWS),
+    "csv compressed": lambda: write_text("in.csv.gz", ROWS),
+    "csv folder": in_files(write_text, "in/{}.csv"),
+    "csv hive": in_files(write_text, "in/day={}/0.csv"),
     "parquet one group": table(),
     "parquet small pages": table(data_page_size=999, use_dictionary=False),
     "parquet small groups": table(row_group_size=333, compression="zstd"),
@@ -107,22 +112,18 @@ def path(request):
 def blocks(source, rows):
     workspace = Workspace()
     for span in source.spans(rows):
-        position = span.start
-        for block in source.read(span, workspace, with_keys=True):
-            assert block.start == position
-            assert block.keys is None or len(block.keys) == len(block.rows)
-            position += len(block.rows)
-            yield block.rows.copy()
-        assert position == span.stop
+        own = [block.rows.copy() for block in source.read(span, workspace, source.schema.keys)]
+        assert not source.counted or sum(map(len, own)) == span.rows
+        yield from own
 
 
 def test_spans_yield_the_rows_in_order(path):
-    source = open_source(find_inputs([path]), read_job({}))
+    source = open_source(find_inputs([path]), Request(read_job({})))
     shipped = pickle.dumps(source)
 
     assert len(shipped) < 20_000
-    assert (len(source.schema.features), source.schema.dtype) == (12, np.float32)
-    assert sum(partition.rows for partition in source.partitions) == len(ROWS)
+    assert len(source.schema.features) == 12
+    assert source.schema.dtype == (np.float32 if source.counted else np.float64)
     for rows in (2_500, 10**9):
         assert_array_equal(np.concatenate(list(blocks(pickle.loads(shipped), rows))), ROWS)
     for usual, frugal in zip(blocks(source, 2_500), blocks(source.frugal(), 2_500), strict=True):

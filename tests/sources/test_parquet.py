@@ -70,7 +70,7 @@ def test_settings_choose_the_roles(settings, features, keys):
         ({"exclude": ["labl"]}, "input.exclude names 'labl'"),
         ({"keys": ["labl"]}, "input.keys names 'labl'"),
         ({"columns": ["label", "c0"]}, "'label' holds string"),
-        ({"columns": ["c0", "c1"], "keys": ["c0"]}, "both a feature and"),
+        ({"columns": ["c0", "c1"], "keys": ["c0"]}, "both a feature and a key"),
         ({"variable": "x"}, "input.variable does not apply"),
     ],
 )

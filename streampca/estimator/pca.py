@@ -1,0 +1,369 @@
+"""The estimator."""
+
+import os
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.exceptions import NotFittedError
+
+from streampca.core.batch import BadRow, Batch, Groups
+from streampca.core.density import Density
+from streampca.core.model import Model
+from streampca.core.schema import result_dtype
+from streampca.core.scoring import Restorer
+from streampca.core.workspace import Array, Workspace
+from streampca.errors import Error
+from streampca.estimator import inputs
+from streampca.estimator.applying import pick_all, pick_scores
+from streampca.estimator.fitting import by_whole_rows, gatherer
+from streampca.estimator.state import State
+from streampca.job import summary
+from streampca.job.layouts import STATISTICS
+from streampca.job.stages import FLOAT64, fit_model
+from streampca.settings import Compute, Input, Job, Monitor, Pca, Section, validated
+from streampca.sources.base import Request
+from streampca.storage import model_file
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+_SECTIONS: dict[str, type[Section]] = {
+    "input": Input,
+    "pca": Pca,
+    "monitor": Monitor,
+    "compute": Compute,
+}
+
+
+class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # type: ignore[misc]
+    """Exact PCA of data of any size, as a scikit-learn transformer.
+
+    `X` is a path or a list of them; a NumPy, Dask or Zarr array; a pandas, Polars, Arrow or
+    Dask table; or an iterator of such blocks. Lazy input gives lazy output. Fitting takes one
+    pass and O(n_features²) memory.
+
+    Parameters
+    ----------
+    n_components : int, float or None
+        A count, a share of the variance below 1, or None for all.
+    center, center_by, standardize, whiten, normalize, solver, precision
+        As under `pca` in a job file.
+    columns, exclude, row_weights, missing, missing_values, select, csv, variable
+        As under `input`. In a table, columns that identify a row are not features.
+    confidence : float
+        Of the limits for `q` and `t2`.
+    workers, memory, scheduler
+        As under `compute`. Memory that `X` itself takes is not counted.
+
+    Attributes
+    ----------
+    components_ : (n_components, n_features)
+    explained_variance_, explained_variance_ratio_, singular_values_ : (n_components,)
+    mean_, scale_ : (n_features,)
+        What is subtracted from each feature, and what it is then divided by.
+    noise_variance_, n_components_, n_samples_, n_features_in_, feature_names_in_
+        As in scikit-learn.
+    q_limit_, t2_limit_ : float
+        A row above either is an outlier.
+    summary_ : dict
+        The counts and warnings that a job would report.
+    """
+
+    _state: State
+
+    def __init__(
+        self,
+        n_components: int | float | None = None,
+        *,
+        center: bool = True,
+        center_by: str | None = None,
+        standardize: bool = False,
+        whiten: bool = False,
+        normalize: bool = False,
+        solver: str = "auto",
+        precision: str = "auto",
+        columns: Sequence[str] | None = None,
+        exclude: Sequence[str] | None = None,
+        row_weights: str | None = None,
+        missing: str = "error",
+        missing_values: Sequence[str | float] | None = None,
+        select: dict[str, Any] | None = None,
+        csv: dict[str, Any] | None = None,
+        variable: str | None = None,
+        confidence: float = 0.99,
+        workers: int | None = None,
+        memory: int | str | None = None,
+        scheduler: str | None = None,
+    ) -> None:
+        self.n_components = n_components
+        self.center = center
+        self.center_by = center_by
+        self.standardize = standardize
+        self.whiten = whiten
+        self.normalize = normalize
+        self.solver = solver
+        self.precision = precision
+        self.columns = columns
+        self.exclude = exclude
+        self.row_weights = row_weights
+        self.missing = missing
+        self.missing_values = missing_values
+        self.select = select
+        self.csv = csv
+        self.variable = variable
+        self.confidence = confidence
+        self.workers = workers
+        self.memory = memory
+        self.scheduler = scheduler
+
+    @classmethod
+    def of(cls, model: Model) -> Self:
+        """Wrap a fitted model, with the arguments that would fit it again."""
+        recipe, pca = model.recipe, cls()
+        stored = recipe.reading.model_dump(exclude_defaults=True) | recipe.pca.model_dump()
+        stored["confidence"] = recipe.monitor.confidence
+        pca.set_params(**{key: stored[key] for key in pca.get_params().keys() & stored.keys()})
+        pca._state = State.of(model, Counter(), Compute())
+        return pca
+
+    def fit(self, X: Any, y: object = None) -> Self:
+        """Fit to all of `X`. `y` is ignored."""
+        job = self._job()
+        with gatherer(inputs.unlabelled(X), Request(job), whole=True) as (recipe, dtype, gather):
+            model, gathered = fit_model(recipe, dtype, gather)
+        self._state = State.of(model, gathered.tally, job.compute)
+        return self
+
+    def partial_fit(self, X: Any, y: object = None) -> Self:
+        """Add rows, however few. The result equals one fit to all the rows so far."""
+        job, before = self._job(), getattr(self, "_state", None)
+        if before and before.recipe.pca.center_by != job.pca.center_by:
+            raise Error("center_by cannot change between calls of partial_fit. Call fit.")
+        request = Request(job, before and before.recipe, fitting=True)
+        with gatherer(inputs.unlabelled(X), request, whole=False) as (recipe, _, gather):
+            gathered = gather(FLOAT64, "Fitting")._replace(lengths=())
+        recipe = replace(recipe, reading=request.reading, pca=job.pca, monitor=job.monitor)
+        self._state = State(
+            recipe, before.gathered.merge(gathered) if before else gathered, job.compute
+        )
+        return self
+
+    def transform(self, X: Any) -> Any:
+        """Return the scores: (n_samples, n_components)."""
+        return self._fitted.applier.apply(
+            inputs.unlabelled(X), pick_scores, self.get_feature_names_out
+        )
+
+    def fit_transform(self, X: Any, y: object = None) -> Any:
+        """Fit to `X`, and return its scores."""
+        if isinstance(X, Iterator) or inputs.is_a(X, "pyarrow", "RecordBatchReader"):
+            raise Error("An iterator can be read only once. Call fit, then transform a new one.")
+        return self.fit(X).transform(X)
+
+    def inverse_transform(self, X: Any, groups: Sequence[object] | None = None) -> Any:
+        """Return the rows that scores stand for, in the original units.
+
+        With `center_by`, `groups` gives each row's group.
+        """
+        restore, kind = partial(_restore, Restorer.of(self.model_), groups), inputs.kind_of(X)
+        if bool(self.model_.recipe.pca.center_by) != (groups is not None):
+            raise Error("Give `groups` if the model was fitted with center_by, and only then.")
+        if kind == "held":
+            return restore(X)
+        if kind == "stored" or groups is not None:
+            raise Error("Use streampca reconstruct for stored scores, and for lazy ones in groups.")
+        if kind == "stream":
+            return map(restore, inputs.blocks_of(X))
+        X = by_whole_rows(X if hasattr(X, "chunks") else X.to_dask_array())
+        meta = restore(np.empty((0, X.shape[1]), X.dtype))
+        return X.map_blocks(restore, chunks=(X.chunks[0], meta.shape[1:]), meta=meta)
+
+    def diagnose(self, X: Any) -> "xr.Dataset | Iterator[xr.Dataset]":
+        """Return `scores`, `q`, `t2` and `outlier`; for a stream, one data set for each block."""
+        index = X.index if inputs.is_a(X, "pandas", "DataFrame") else None
+        found = self._statistics(X)
+        return (
+            map(self._dataset, found)
+            if isinstance(found, Iterator)
+            else self._dataset(found, index)
+        )
+
+    def score_samples(self, X: Any) -> Any:
+        """Return each row's log-likelihood under probabilistic PCA (Tipping and Bishop, 1999)."""
+        density, found = Density.of(self.model_), self._statistics(X)
+
+        def likelihoods(columns: Any) -> Any:
+            return density.log_likelihoods(columns[:, -3], columns[:, -2])
+
+        return map(likelihoods, found) if isinstance(found, Iterator) else likelihoods(found)
+
+    def score(self, X: Any, y: object = None) -> float:
+        """Return the mean log-likelihood of the rows that can be scored."""
+        found = self.score_samples(X)
+        return float(
+            np.nanmean(np.concatenate(list(found)) if isinstance(found, Iterator) else found)
+        )
+
+    def get_covariance(self) -> Array:
+        """Return the covariance that the model implies, in the original units."""
+        return Density.of(self.model_).covariance()
+
+    def get_precision(self) -> Array:
+        """Return the inverse of `get_covariance`."""
+        return Density.of(self.model_).precision()
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the model as one file, which `streampca.load` and the commands open."""
+        model_file.save(self.model_, os.fspath(path))
+
+    @property
+    def model_(self) -> Model:
+        return self._fitted.model
+
+    @property
+    def components_(self) -> Array:
+        return self.model_.components
+
+    @property
+    def explained_variance_(self) -> Array:
+        return self.model_.variances
+
+    @property
+    def explained_variance_ratio_(self) -> Array:
+        return self.model_.shares
+
+    @property
+    def singular_values_(self) -> Array:
+        return np.sqrt(self.model_.variances * (self.model_.moments.weight - 1))
+
+    @property
+    def noise_variance_(self) -> float:
+        return Density.of(self.model_).noise
+
+    @property
+    def mean_(self) -> Array:
+        return np.asarray(self.model_.moments.mean[0] * self.model_.recipe.pca.center)
+
+    @property
+    def scale_(self) -> Array:
+        return self.model_.scale
+
+    @property
+    def q_limit_(self) -> float:
+        return self.model_.limits.q
+
+    @property
+    def t2_limit_(self) -> float:
+        return self.model_.limits.t2
+
+    @property
+    def n_components_(self) -> int:
+        return self.model_.n_components
+
+    @property
+    def n_samples_(self) -> int:
+        return self._fitted.gathered.moments.count
+
+    @property
+    def n_features_in_(self) -> int:
+        return len(self._fitted.recipe.features)
+
+    @property
+    def feature_names_in_(self) -> Array:
+        features = self._fitted.recipe.features
+        if not features.named:
+            raise AttributeError("This PCA was fitted on features without names.")
+        return np.array(features.names(), object)
+
+    @property
+    def summary_(self) -> dict[str, Any]:
+        state = self._fitted
+        return summary.of_model(state.model) | summary.of_rows(
+            state.gathered.tally, state.recipe.features
+        )
+
+    def get_feature_names_out(self, input_features: Sequence[str] | None = None) -> Array:
+        """Name the scores as scikit-learn does: pca0, pca1, …"""
+        # A table's keys and excluded columns are among its input names, but are no features.
+        columns = {column.name for column in self._fitted.recipe.features.columns}
+        if input_features is not None and columns <= set(input_features):
+            input_features = None
+        names: Array = super().get_feature_names_out(input_features)
+        return names
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "_state")
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        tags.input_tags.allow_nan = self.missing != "error"
+        return tags
+
+    @property
+    def _n_features_out(self) -> int:
+        return self.n_components_
+
+    @property
+    def _fitted(self) -> State:
+        try:
+            return self._state
+        except AttributeError:
+            raise NotFittedError("This PCA is not fitted yet. Call fit first.") from None
+
+    def _job(self) -> Job:
+        given = {key: value for key, value in vars(self).items() if value is not None}
+        given["n_components"] = self.n_components
+        return validated(
+            Job,
+            {
+                name: {key: given[key] for key in section.model_fields.keys() & given.keys()}
+                for name, section in _SECTIONS.items()
+            },
+        )
+
+    def _statistics(self, X: Any) -> Any:
+        """A matrix, or a stream of them, of the scores and then q, t2 and outlier."""
+        X = inputs.unlabelled(X)
+        if inputs.kind_of(X) == "stream":
+            X = inputs.blocks_of(X)
+        found = self._fitted.applier.apply(
+            X, pick_all, lambda: [*self.get_feature_names_out(), *STATISTICS]
+        )
+        return found.to_dask_array() if hasattr(found, "to_dask_array") else found
+
+    def _dataset(self, columns: Any, index: Any = None) -> "xr.Dataset":
+        import xarray as xr
+
+        if np.isnan(columns.shape[0]):  # xarray needs lengths, and only reading can give them.
+            columns.compute_chunk_sizes()
+        variables = {
+            "scores": (("sample", "component"), columns[:, :-3]),
+            "q": ("sample", columns[:, -3]),
+            "t2": ("sample", columns[:, -2]),
+            "outlier": ("sample", columns[:, -1] > 0),
+        }
+        labels: dict[str, Any] = {"component": np.arange(1, self.n_components_ + 1)}
+        if index is not None:
+            labels["sample"] = index.to_flat_index().to_numpy()
+        limits = {"q_limit": self.q_limit_, "t2_limit": self.t2_limit_}
+        return xr.Dataset(variables, labels, {"model_id": self.model_.id, **limits})
+
+
+def _restore(restorer: Restorer, groups: Sequence[object] | None, X: Any) -> Array:
+    scores = inputs.as_matrix(X)
+    inputs.check_width(scores.shape[1], len(restorer.weights))
+    labelled = None
+    if groups is not None:
+        labels, codes = np.unique([str(group) for group in groups], return_inverse=True)
+        labelled = Groups(labels.tolist(), codes)
+    try:
+        [rows] = restorer.restore(Batch(scores, None, labelled), Workspace())
+    except BadRow as bad:
+        raise bad.error(f"row {bad.row:,} (counting from 0) of X") from None
+    return rows.astype(result_dtype(scores.dtype), copy=False)

@@ -1,0 +1,129 @@
+"""From a source's blocks to batches: selecting rows, marking gaps, weighing and grouping."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from streampca.core.batch import BadRow, Batch
+from streampca.core.workspace import Array, Workspace
+from streampca.errors import Error
+from streampca.sources.base import Block, Request, Source, Span
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+# A tally counts each feature's missing cells under this prefix and the feature's number.
+MISSING_IN = "missing in "
+
+
+class Prepared(NamedTuple):
+    batch: Batch
+    keys: "pa.RecordBatch | None"
+    positions: Array  # of each row in its span
+
+
+@dataclass(frozen=True)
+class Reader:
+    """Reads spans as a job's settings ask."""
+
+    source: Source
+    request: Request
+    block_rows: int
+
+    def batches(
+        self, span: Span, workspace: Workspace, tally: Counter[str], fitting: bool, with_keys: bool
+    ) -> Iterator[Prepared]:
+        """Yield a span's rows. For `fitting`, without those that have no part in the fit."""
+        schema, done = self.source.schema, 0
+        keys = schema.keys if with_keys else ()
+        labels = list(dict.fromkeys([*keys, *self.request.steering(schema.label_names)]))
+        span.partition.check_unchanged()
+        try:
+            for stored in self.source.read(span, workspace, labels):
+                for block in stored.split(self.block_rows):
+                    tally.update(block.tally, rows_read=len(block.rows))
+                    positions = np.arange(done, done + len(block.rows))
+                    prepared = self._prepared(span, block, positions, keys, tally)
+                    yield self._without_unused(prepared, tally) if fitting else prepared
+                    done += len(block.rows)
+        except BadRow as bad:
+            raise self._error(bad, span, done + bad.row) from None
+        span.partition.check_unchanged()
+
+    @contextmanager
+    def naming_rows(self, span: Span, positions: Array) -> Iterator[None]:
+        """Turn a batch's bad row into an error that says where it is stored."""
+        try:
+            yield
+        except BadRow as bad:
+            raise self._error(bad, span, int(positions[bad.row])) from None
+
+    def _error(self, bad: BadRow, span: Span, row: int) -> Error:
+        return bad.error(self.source.place(span, row), self.source.schema.features)
+
+    def _prepared(
+        self, span: Span, block: Block, positions: Array, keys: Sequence[str], tally: Counter[str]
+    ) -> Prepared:
+        request, rows, labels = self.request, block.rows, block.labels
+        weights = groups = None
+        if labels is not None and request.steering(labels.schema.names):
+            from streampca.sources import labels as by_labels
+
+            if select := request.job.input.select:
+                kept = np.flatnonzero(by_labels.selected(labels, select))
+                tally["rows_unselected"] += len(rows) - len(kept)
+                if len(kept) < len(rows):
+                    rows, labels, positions = (
+                        Batch(rows).take(kept).rows,
+                        labels.take(kept),
+                        positions[kept],
+                    )
+            with self.naming_rows(span, positions):
+                weights = (
+                    by_labels.weights(labels, request.row_weights) if request.row_weights else None
+                )
+                groups = by_labels.groups(labels, request.center_by) if request.center_by else None
+        rows = _marked(rows, request.reading.missing_values)
+        tally["rows"] += len(rows)
+        own_keys = labels.select(keys) if labels is not None and keys else None
+        return Prepared(Batch(rows, weights, groups), own_keys, positions)
+
+    def _without_unused(self, prepared: Prepared, tally: Counter[str]) -> Prepared:
+        batch, _, positions = prepared
+        unused = None if batch.weights is None else batch.weights == 0
+        if unused is not None:
+            tally["rows_weightless"] += int(unused.sum())
+        incomplete = self.count_gaps(batch.rows, tally)
+        if incomplete is not None and self.request.reading.missing == "drop":
+            unused = incomplete if unused is None else unused | incomplete
+        if unused is None or not unused.any():
+            return prepared
+        kept = np.flatnonzero(~unused)
+        return Prepared(batch.take(kept), None, positions[kept])
+
+    def count_gaps(self, rows: Array, tally: Counter[str]) -> Array | None:
+        """Tally the missing cells that the job allows, and return which rows have any."""
+        missing = self.request.reading.missing
+        # The maximum is NaN if any cell is, and is found without a mask.
+        if missing == "error" or not rows.size or not np.isnan(rows.max()):
+            return None
+        gaps = np.isnan(rows)
+        incomplete = np.asarray(gaps.any(axis=1))
+        counts = gaps[incomplete].sum(axis=0)
+        tally.update({f"{MISSING_IN}{j}": int(counts[j]) for j in np.flatnonzero(counts)})
+        tally["rows_dropped" if missing == "drop" else "rows_imputed"] += int(incomplete.sum())
+        return incomplete
+
+
+def _marked(rows: Array, markers: Sequence[str]) -> Array:
+    """Replace numeric markers by NaN, in a copy. Words were the text reader's to handle."""
+    for marker in markers:
+        with suppress(ValueError), np.errstate(over="ignore"):
+            # A Python float is compared in the cells' own precision, so -999.9 finds float32's.
+            if (found := rows == float(marker)).any():
+                rows = np.where(found, np.nan, rows)
+    return rows

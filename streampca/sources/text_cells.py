@@ -1,0 +1,137 @@
+"""From a piece of a text table to typed columns, naming any cell that does not fit."""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial, reduce
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from streampca.core.batch import BadRow
+from streampca.sources.text_dialect import Dialect, is_numeric_column
+from streampca.sources.text_numbers import BOOLEANS
+from streampca.sources.text_pieces import regular
+
+_INTEGER = re.compile(r"-?[1-9]\d{0,17}|0")
+_NAMED_AS_ID = re.compile(r"(.*_)?id|", re.IGNORECASE)
+
+
+class Ragged(Exception):
+    """A row has too few or too many cells."""
+
+
+def column_type(name: str, cells: Sequence[str], markers: frozenset[str]) -> pa.DataType:
+    """Judge a column by its first cells."""
+    present = [cell for cell in cells if cell not in markers]
+    if not present:
+        return pa.null()
+    if 2 * sum(cell.lower() in BOOLEANS for cell in present) > len(present):
+        return pa.bool_()
+    if all(map(_INTEGER.fullmatch, present)):
+        return pa.int64()
+    is_code = _NAMED_AS_ID.fullmatch(name) and not any("." in c or "," in c for c in present)
+    return pa.float64() if is_numeric_column(cells, markers) and not is_code else pa.string()
+
+
+@dataclass(frozen=True)
+class CellParser:
+    dialect: Dialect
+    markers: frozenset[str]
+
+    def texts(self, piece: bytes) -> pa.RecordBatch | None:
+        """Split a piece into cells, without its blank rows. None if that leaves no row."""
+        dialect, piece = self.dialect, regular(piece, self.dialect)
+        if not piece.isascii():
+            piece.decode()  # Raises for text in another encoding.
+
+        def pass_over(row: pa.csv.InvalidRow) -> str:
+            return (
+                "error" if row.text.strip(f"{dialect.delimiter}{dialect.quote} \t\x1a") else "skip"
+            )
+
+        try:
+            table = pa.csv.read_csv(
+                pa.py_buffer(piece or b"\n"),
+                pa.csv.ReadOptions(
+                    use_threads=False, block_size=len(piece) + 1, column_names=dialect.names
+                ),
+                pa.csv.ParseOptions(
+                    delimiter=dialect.delimiter,
+                    quote_char=dialect.quote or False,
+                    newlines_in_values=True,
+                    invalid_row_handler=pass_over,
+                ),
+                pa.csv.ConvertOptions(
+                    check_utf8=False, column_types=dict.fromkeys(dialect.names, pa.string())
+                ),
+            )
+        except pa.ArrowInvalid as error:
+            raise Ragged from error
+        batches = table.combine_chunks().to_batches()
+        return _without_blank_rows(batches[0]) if table.num_rows else None
+
+    def typed(self, texts: pa.RecordBatch, kinds: pa.Schema) -> pa.RecordBatch:
+        """Convert the columns that `kinds` names. Booleans and nulls become floats."""
+        columns = [self._column(texts[field.name], field) for field in kinds]
+        return pa.record_batch(columns, names=kinds.names)
+
+    @cached_property
+    def _markers(self) -> pa.Array:
+        return pa.array(sorted(self.markers), pa.string())
+
+    def _column(self, cells: pa.Array, field: pa.Field) -> pa.Array:
+        if field.type == pa.string():
+            return pc.utf8_trim_whitespace(cells)
+        if field.type == pa.int64():
+            return self._converted(self._integers, cells, field.name, "a whole number")
+        try:
+            return self.dialect.numbers.parse_plain(cells)
+        except pa.ArrowInvalid:
+            parse = partial(
+                self.dialect.numbers.parse, markers=self._markers, booleans=field.type == pa.bool_()
+            )
+            return self._converted(parse, cells, field.name, "a number")
+
+    def _integers(self, cells: pa.Array) -> pa.Array:
+        cells = pc.utf8_trim_whitespace(cells)
+        cells = pc.if_else(pc.is_in(cells, self._markers), None, cells)
+        values = cells.cast(pa.int64())
+        if not values.cast(pa.string()).equals(cells):  # 007 is not the key 7.
+            raise pa.ArrowInvalid("not written as integers are")
+        return values
+
+    @staticmethod
+    def _converted(
+        parse: Callable[[pa.Array], pa.Array], cells: pa.Array, name: str, wanted: str
+    ) -> pa.Array:
+        try:
+            return parse(cells)
+        except pa.ArrowInvalid:
+            low, high = 0, len(cells)
+        while high - low > 1:  # Arrow names the value, but not its row.
+            middle = (low + high) // 2
+            try:
+                parse(cells[low:middle])
+                low = middle
+            except pa.ArrowInvalid:
+                high = middle
+        raise BadRow(
+            low,
+            f"Column {name!r} holds {cells[low].as_py()[:60]!r}, which is not {wanted},",
+            "Mend the cell, or say what it means: input.missing_values for a missing cell, "
+            "input.csv.text for a column of text, input.csv.decimal or input.csv.thousands.",
+        )
+
+
+def _without_blank_rows(texts: pa.RecordBatch) -> pa.RecordBatch | None:
+    """Spreadsheets save an empty row as nothing but delimiters."""
+
+    def is_blank(cells: pa.Array) -> pa.Array:
+        return pc.or_(pc.utf8_is_space(cells), pc.invert(pc.binary_length(cells).cast(pa.bool_())))
+
+    if not is_blank(texts.column(0)).true_count:
+        return texts
+    kept = texts.filter(pc.invert(reduce(pc.and_, map(is_blank, texts.columns))))
+    return kept if len(kept) else None

@@ -1,0 +1,77 @@
+"""Paths and URLs behind one interface: a URL becomes a `UPath`, which behaves as a `Path`."""
+
+import os
+import shutil
+from pathlib import Path
+from typing import IO, Any, cast
+
+from streampca.errors import Error
+
+# An upload has at most 10,000 parts of at least 5 MiB. The default buffer is ten times that.
+_LEAST_PART, _MOST_PARTS = 5 << 20, 9_000
+
+
+def locate(location: str | Path, follow_links: bool = False) -> Path:
+    """Return an absolute path, since workers may have another working directory."""
+    text = str(location)
+    if not is_remote(text):
+        return Path(os.path.realpath(text) if follow_links else os.path.abspath(text))
+    from upath import UPath
+
+    try:
+        # A cached listing would hide what other processes have written.
+        path = UPath(text.rstrip("/"), use_listings_cache=False)
+        path.fs  # noqa: B018 (imports the store's client)
+    except (ImportError, ValueError) as error:
+        raise Error(
+            f"Cannot open {text}: {str(error).rstrip('.')}. Check the URL, and install its "
+            "store's client: s3fs for s3://, gcsfs for gs://, adlfs for az://."
+        ) from error
+    return cast(Path, path)
+
+
+def is_remote(path: object) -> bool:
+    return "://" in str(path)
+
+
+def store_of(path: Path) -> tuple[Any, str]:
+    """A remote path's fsspec file system, and its key there."""
+    remote: Any = path
+    return remote.fs, remote.path
+
+
+def open_file(path: Path, mode: str = "rb", size: int = 0) -> IO[bytes]:
+    """Open a binary file. A remote one fetches just what is read, and buffers little.
+
+    `size` is how much will be written, if that may be tens of gigabytes.
+    """
+    if not is_remote(path):
+        return path.open(mode)
+    store, key = store_of(path)
+    part = max(_LEAST_PART, size // _MOST_PARTS)
+    file: IO[bytes] = store.open(key, mode, block_size=part, cache_type="none")
+    return file
+
+
+def make_folder(path: Path) -> None:
+    if not is_remote(path):  # An object store has none, and asking for one may make a bucket.
+        path.mkdir()
+
+
+def remove_tree(path: Path) -> None:
+    """Remove a folder, if it is there."""
+    if not is_remote(path):
+        shutil.rmtree(path, ignore_errors=True)
+        return
+    store, key = store_of(path)
+    if keys := store.find(key):
+        store.rm(keys)
+
+
+def fingerprint(file: Path) -> str:
+    """A text that changes when the file does."""
+    if is_remote(file):
+        store, key = store_of(file)
+        return str(store.ukey(key))
+    status = file.stat()
+    return f"{status.st_size}:{status.st_mtime_ns}"
