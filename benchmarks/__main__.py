@@ -9,13 +9,14 @@ from statistics import geometric_mean
 
 import click
 
+from benchmarks import estimator, object_store
 from benchmarks.contestants import CONTESTANTS
-from benchmarks.trial import TINY, trial
+from benchmarks.trial import TINY, in_fresh_process, trial
 from benchmarks.workloads import WORKLOADS, remove, truth_path
 
 folder_option = click.option("--folder", type=Path, default="data/benchmarks", show_default=True)
 workload_option = click.option(
-    "-w", "workloads", multiple=True, default=list(WORKLOADS), type=click.Choice(WORKLOADS)
+    "-w", "workloads", multiple=True, default=list(WORKLOADS)[:5], type=click.Choice(WORKLOADS)
 )
 
 
@@ -89,6 +90,58 @@ def start(folder):
             )
             times.append(time.perf_counter() - began)
         _row(name, f"{min(times):.2f} s")
+
+
+@benchmarks.command("estimator")
+@folder_option
+@click.option(
+    "-k", "kinds", multiple=True, default=list(estimator.KINDS), type=click.Choice(estimator.KINDS)
+)
+@click.option("--gigabytes", default=1.0)
+def estimator_(folder, kinds, gigabytes):
+    """Time PCA's fit and transform on each kind of X, beside scikit-learn on an array."""
+    path = _prepared("npy", folder, gigabytes)
+    _header(
+        "X",
+        "fit 1,000 × 20",
+        "transform 1 row",
+        f"fit {gigabytes:g} GB",
+        "transform it",
+        "added memory",
+    )
+    for kind in kinds:
+        small, one, fit, transform, memory = in_fresh_process(
+            "benchmarks.estimator", kind, str(path)
+        )
+        _row(
+            kind,
+            f"{small * 1e3:.2f} ms",
+            f"{one * 1e3:.3f} ms",
+            f"{fit:.2f} s",
+            f"{transform:.2f} s",
+            f"{memory / 1e6:.0f} MB",
+        )
+
+
+@benchmarks.command()
+@folder_option
+@workload_option
+@click.argument("gigabytes", nargs=-1, type=float, required=True)
+def s3(folder, workloads, gigabytes):
+    """Run the whole job within 512MB on an S3 server on loopback, beside two bare downloads."""
+    _header(
+        "workload", *(f"{size:g} GB{what}" for size in gigabytes for what in ("", ", downloads"))
+    )
+    for workload in workloads:
+        cells = []
+        for size in gigabytes:
+            path = _prepared(workload, folder, size)
+            with object_store.serving(WORKLOADS[workload].prepare(folder, TINY), path) as bucket:
+                cells.append(
+                    _cell(trial("streampca", workload, path, memory="512MB", bucket=bucket))
+                )
+                cells.append(f"{object_store.download_seconds(f'{bucket}/{path.name}'):.2f} s")
+        _row(workload, *cells)
 
 
 def _prepared(workload, folder, gigabytes):

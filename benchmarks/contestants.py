@@ -6,17 +6,29 @@ from threadpoolctl import threadpool_limits
 from benchmarks.peer_io import Reader, Writer
 
 
-def streampca(workload, path, output, memory=None):
+def streampca(workload, path, output, memory=None, bucket=None):
     import streampca
 
+    model = output.with_suffix(".pca")
+    if bucket:
+        path, model, output = (f"{bucket}/{each.name}" for each in (path, model, output))
     job = {
         "input": {"path": path},
         "pca": {"n_components": workload.components},
-        "model": output.with_suffix(".pca"),
+        "model": model,
         "output": {"path": output},
         "compute": {"memory": memory},
     }
     return streampca.run(job)["component_variances"]
+
+
+def parsing(workload, path, output):
+    """Arrow's CSV reader alone, on all cores, with the column types given."""
+    import pyarrow as pa
+    import pyarrow.csv
+
+    kinds = {f"c{j}": pa.float64() for j in range(workload.features)} | {"id": pa.int64()}
+    pa.csv.read_csv(path, convert_options=pa.csv.ConvertOptions(column_types=kinds))
 
 
 def tuned_dask(workload, path, output):
@@ -152,4 +164,5 @@ CONTESTANTS = {
     "incremental": sklearn_incremental,
     "dask-ml": dask_ml,
     "xeofs": xeofs,
+    "parsing": parsing,
 }

@@ -17,18 +17,26 @@ TINY = 0.002  # gigabytes
 
 def trial(contestant: str, workload: str, path: Path, **options) -> dict:
     """Return the seconds, the peak memory, and the largest relative error of a kept variance."""
-    arguments = json.dumps([contestant, workload, str(path), options])
+    return in_fresh_process("benchmarks.trial", contestant, workload, str(path), options)
+
+
+def in_fresh_process(module: str, *arguments):
     done = subprocess.run(
-        [sys.executable, "-m", "benchmarks.trial", arguments], capture_output=True, text=True
+        [sys.executable, "-m", module, json.dumps(arguments)], capture_output=True, text=True
     )
     if done.returncode:
-        raise RuntimeError(f"{contestant} failed on {workload}:\n{done.stderr}")
+        raise RuntimeError(f"{module} failed on {arguments}:\n{done.stderr}")
     return json.loads(done.stdout.splitlines()[-1])
+
+
+def resident(field: str = "VmHWM") -> int:
+    """Peak or current bytes in memory. Unlike ru_maxrss, this peak is not inherited."""
+    return 1024 * int(re.search(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[1])
 
 
 def _measure(contestant, name, path, options):
     job, workload, path = CONTESTANTS[contestant], WORKLOADS[name], Path(path)
-    output = path.with_name(f"scores.{workload.suffix}")
+    output = path.with_name(f"scores.{workload.suffix}".replace(".csv", ".parquet"))
     for each in (workload.prepare(path.parent, TINY), path):
         remove(output)
         began = time.perf_counter()
@@ -38,9 +46,7 @@ def _measure(contestant, name, path, options):
     error = None
     if variances is not None:
         error = float(abs(variances / np.load(truth_path(path))[: len(variances)] - 1).max())
-    # Unlike ru_maxrss, this does not inherit the parent's peak.
-    peak = re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())
-    return {"seconds": seconds, "memory": int(peak[1]) * 1024, "error": error}
+    return {"seconds": seconds, "memory": resident(), "error": error}
 
 
 if __name__ == "__main__":

@@ -10,7 +10,7 @@ import numpy as np
 @dataclass(frozen=True)
 class Workload:
     name: str
-    kind: str  # zarr, npy, table or embeddings
+    kind: str  # zarr, npy, table, embeddings or csv
     dtype: str
     features: int
     components: int
@@ -18,10 +18,11 @@ class Workload:
 
     @property
     def suffix(self):
-        return self.kind if self.kind in ("zarr", "npy") else "parquet"
+        return self.kind if self.kind in ("zarr", "npy", "csv") else "parquet"
 
     def rows(self, gigabytes):
-        return int(gigabytes * 1e9 / (self.features * np.dtype(self.dtype).itemsize))
+        cell_bytes = 9.5 if self.kind == "csv" else np.dtype(self.dtype).itemsize
+        return int(gigabytes * 1e9 / (self.features * cell_bytes))
 
     def blocks(self, rows):
         """Rows with a power-law spectrum over noise, a few deviations from zero."""
@@ -33,7 +34,8 @@ class Workload:
             n = min(self.block, rows - start)
             block = random.standard_normal((n, causes), self.dtype) @ mixing.astype(self.dtype)
             block += 0.4 * random.standard_normal((n, m), self.dtype)
-            yield start, block + mean.astype(self.dtype)
+            block += mean.astype(self.dtype)
+            yield start, block.round(6) if self.kind == "csv" else block
 
     def prepare(self, folder: Path, gigabytes: float) -> Path:
         """Write the input unless it is there, with its float64 variances beside it."""
@@ -79,12 +81,13 @@ def _write_npy(workload, path, rows):
             block.tofile(file)
 
 
-def _write_parquet(workload, path, rows):
+def _write_table(workload, path, rows):
     import pyarrow as pa
+    import pyarrow.csv
     import pyarrow.parquet as pq
 
     def table(start, block):
-        if workload.kind == "table":
+        if workload.kind != "embeddings":
             columns = {f"c{j}": column for j, column in enumerate(block.T)}
         else:
             columns = {
@@ -92,12 +95,13 @@ def _write_parquet(workload, path, rows):
             }
         return pa.table({"id": np.arange(start, start + len(block)), **columns})
 
-    with pq.ParquetWriter(path, table(*next(workload.blocks(1))).schema) as writer:
+    writer_type = pa.csv.CSVWriter if workload.kind == "csv" else pq.ParquetWriter
+    with writer_type(path, table(*next(workload.blocks(1))).schema) as writer:
         for start, block in workload.blocks(rows):
             writer.write_table(table(start, block))
 
 
-_WRITERS = {"zarr": _write_zarr, "npy": _write_npy, "parquet": _write_parquet}
+_WRITERS = {"zarr": _write_zarr, "npy": _write_npy, "parquet": _write_table, "csv": _write_table}
 
 WORKLOADS = {
     workload.name: workload
@@ -107,5 +111,6 @@ WORKLOADS = {
         Workload("npy", "npy", "<f4", 128, 16, 32_768),
         Workload("parquet-table", "table", "<f8", 60, 10, 65_536),
         Workload("parquet-embeddings", "embeddings", "<f4", 768, 64, 10_000),
+        Workload("csv", "csv", "<f8", 50, 8, 50_000),
     ]
 }

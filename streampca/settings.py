@@ -128,6 +128,7 @@ class Csv(Section):
     encoding: Annotated[str, AfterValidator(_encoding)] = "utf-8"
     header: bool | None = None
     skip_rows: Annotated[int, Field(ge=0)] | None = None
+    total_row: bool | None = None
     text: Names = ()
     split: bool = True
 

@@ -27,6 +27,10 @@ def hive_table(files: Sequence[Found]) -> dict[str, pa.Array]:
     return {key: _typed([file.hive[key] for file in files]) for key in first.hive}
 
 
+def hive_row(hive: Mapping[str, pa.Array], file: int) -> dict[str, pa.Scalar]:
+    return {key: values[file] for key, values in hive.items()}
+
+
 def with_hive(
     batch: pa.RecordBatch, hive: Mapping[str, pa.Scalar], names: Sequence[str]
 ) -> pa.RecordBatch:

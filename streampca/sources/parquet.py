@@ -19,7 +19,7 @@ from streampca.sources.agreement import Headers
 from streampca.sources.arrays import refuse_settings
 from streampca.sources.base import Block, Partition, Request, Source, Span, fingerprint
 from streampca.sources.columns import assign_roles, index_columns
-from streampca.sources.hive import hive_table, with_hive
+from streampca.sources.hive import hive_row, hive_table, with_hive
 from streampca.sources.parquet_memory import buffer_bytes, column_bytes
 from streampca.sources.paths import Found
 from streampca.sources.tables import table_schema, to_block
@@ -133,8 +133,7 @@ def open_source(files: Sequence[Found], request: Request) -> ParquetSource:
             metadata, header = parquet.metadata, parquet.schema_arrow
         groups = [metadata.row_group(group) for group in range(metadata.num_row_groups)]
         edges = (0, *accumulate(group.num_rows for group in groups))
-        values = {key: column[number] for key, column in hive.items()}
-        partitions.append(ParquetFile(path, edges[-1], state, edges, values))
+        partitions.append(ParquetFile(path, edges[-1], state, edges, hive_row(hive, number)))
         if headers.add(path, header, edges[-1]):
             indexes += index_columns(header)
         if stamp := (header.metadata or {}).get(MODEL_ID.encode()):

@@ -15,6 +15,11 @@ from streampca.sources.text_numbers import BOOLEANS
 from streampca.sources.text_pieces import regular
 
 _INTEGER = re.compile(r"-?[1-9]\d{0,17}|0")
+_FRACTION = re.compile(r"[.,]\d*[1-9]")
+_TOTAL = re.compile(
+    r"(grand |sub)?(totals?|totale|totaal|sum|summe|somme|suma|gesamt|average|mean):?",
+    re.IGNORECASE,
+)
 _NAMED_AS_ID = re.compile(r"(.*_)?id|", re.IGNORECASE)
 
 
@@ -31,7 +36,7 @@ def column_type(name: str, cells: Sequence[str], markers: frozenset[str]) -> pa.
         return pa.bool_()
     if all(map(_INTEGER.fullmatch, present)):
         return pa.int64()
-    is_code = _NAMED_AS_ID.fullmatch(name) and not any("." in c or "," in c for c in present)
+    is_code = _NAMED_AS_ID.fullmatch(name) and not any(map(_FRACTION.search, present))
     return pa.float64() if is_numeric_column(cells, markers) and not is_code else pa.string()
 
 
@@ -123,6 +128,15 @@ class CellParser:
             "Mend the cell, or say what it means: input.missing_values for a missing cell, "
             "input.csv.text for a column of text, input.csv.decimal or input.csv.thousands.",
         )
+
+
+def total_label(texts: pa.RecordBatch) -> str | None:
+    """The word by which the last row, and no other, calls itself a total."""
+    for cells in texts.columns:
+        word = cells[-1].as_py()
+        if _TOTAL.fullmatch(word.strip()) and cells.index(word).as_py() == len(cells) - 1:
+            return str(word.strip())
+    return None
 
 
 def _without_blank_rows(texts: pa.RecordBatch) -> pa.RecordBatch | None:

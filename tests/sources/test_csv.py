@@ -14,7 +14,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from streampca import Error
-from streampca.sources import csv, text_cells
+from streampca.sources import text_cells, text_file
 from tests import oracle
 from tests.support import contents, fitted, read_scores, run, sample
 
@@ -85,6 +85,13 @@ NUMBERS = re.sub(r"(?m)^\w+,", "", BODY)
         (BODY, {}, ["x1", "x2", "x3"]),
         ("Trees\n" + NUMBERS, {}, ["x0", "x1", "x2"]),
         (NUMBERS.replace(",", ";").replace(".", ","), {}, ["x0", "x1", "x2"]),
+        (CLEAN + "Total,7,6167,47\n", {"total_row": True}, ["length", "mass", "count"]),
+        (CLEAN.replace("Yew", "Sum"), {"total_row": False}, ["length", "mass", "count"]),
+        (
+            re.sub(r"(?m)^[A-Z]\w+", "7.0", CLEAN).replace("name", "id"),
+            {},
+            ["length", "mass", "count"],
+        ),
         ("0,1,2\n" + NUMBERS, {}, ["0", "1", "2"]),
         (",2019,2020,2021\n" + BODY, {}, ["2019", "2020", "2021"]),
         ("400,410,420\n" + NUMBERS, {"header": True}, ["400", "410", "420"]),
@@ -186,6 +193,7 @@ LONG = CLEAN + BODY * 20_000
         (CLEAN.encode("utf-16"), r"input\.csv\.encoding"),
         (CLEAN.encode("utf-16-le"), r"input\.csv\.encoding"),
         (CLEAN.replace("count", "mass"), "more than one column called 'mass'"),
+        (LONG + "Total,1,2,3\n\n", r"line 100,007, is called 'Total'.*total_row"),
         (HEADER, "no rows"),
         ("", "no rows"),
         ("a,b\nx,y\nz,w\n", "no numeric column"),
@@ -205,7 +213,7 @@ def test_a_late_decimal_in_a_column_of_integers_is_kept():
 
 @pytest.mark.parametrize("note", ['"two\nlines, 1, 2"', '5" nail', '"say ""hi"""'])
 def test_cutting_a_file_into_tasks_never_cuts_a_row(small_tasks, monkeypatch, note):
-    monkeypatch.setattr(csv, "_PIECE_BYTES", 5_000)
+    monkeypatch.setattr(text_file, "_PIECE_BYTES", 5_000)
     rows = sample(30_000, 2)
     lines = (
         f"{a!r},{b!r},{note if i > 5_000 and i % 3 == 0 else 'x'}\n"

@@ -1,22 +1,19 @@
 """Inputs, outputs and models by URL, against an S3 server on loopback."""
 
 import json
-import os
 import signal
-import socket
 import subprocess
 import sys
-import time
 from pathlib import Path
 from uuid import uuid4
 
 import numpy as np
 import pytest
-import s3fs
 import zarr
 from numpy.testing import assert_allclose
 
 import streampca
+from benchmarks.object_store import server
 from streampca import Error
 from streampca.job.export import export
 from streampca.storage.model_file import is_model
@@ -55,38 +52,8 @@ main()
 
 @pytest.fixture(scope="module")
 def store():
-    with socket.socket() as free:
-        free.bind(("127.0.0.1", 0))
-        port = free.getsockname()[1]
-    settings = {
-        "AWS_ENDPOINT_URL": f"http://127.0.0.1:{port}",
-        "AWS_ACCESS_KEY_ID": "dummy",
-        "AWS_SECRET_ACCESS_KEY": "dummy",
-        "AWS_DEFAULT_REGION": "us-east-1",
-        "AWS_EC2_METADATA_DISABLED": "true",
-        "AWS_CONFIG_FILE": os.devnull,
-        "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
-    }
-    command = [sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", str(port)]
-    with pytest.MonkeyPatch.context() as patch:
-        for name in [name for name in os.environ if name.startswith("AWS_")]:
-            patch.delenv(name)
-        for name, value in settings.items():
-            patch.setenv(name, value)
-        with subprocess.Popen(
-            command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
-        ) as server:
-            try:
-                for _ in range(300):
-                    with socket.socket() as probe:
-                        if not probe.connect_ex(("127.0.0.1", port)):
-                            break
-                    time.sleep(0.1)
-                yield s3fs.S3FileSystem(
-                    endpoint_url=settings["AWS_ENDPOINT_URL"], use_listings_cache=False
-                )
-            finally:
-                server.terminate()
+    with server() as client:
+        yield client
 
 
 @pytest.fixture

@@ -1,0 +1,212 @@
+"""One text file: describing it from its first lines, cutting it, and splitting its rows."""
+
+import codecs
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice, pairwise
+from pathlib import Path
+from typing import IO, NamedTuple, Self
+
+import pyarrow as pa
+
+from streampca.errors import Error
+from streampca.settings import Csv
+from streampca.sources.base import Partition, Span, fingerprint
+from streampca.sources.text_cells import CellParser, Ragged, column_type, total_label
+from streampca.sources.text_dialect import Dialect, Record, records, settle
+from streampca.sources.text_pieces import (
+    MOST_ROW_BYTES,
+    CutInsideQuotes,
+    is_seekable,
+    pieces,
+    split_lines,
+    utf8_stream,
+)
+
+_SAMPLE_BYTES = 1 << 16
+_SAMPLE_LINES = 50
+_PIECE_BYTES = 2 << 20
+_USUAL_COMPRESSION = 3
+_TO_THE_END = -1
+
+
+class Piece(NamedTuple):
+    position: int  # in the decoded bytes
+    content: bytes
+    texts: pa.RecordBatch  # its rows' cells
+
+
+@dataclass(frozen=True)
+class TextFile(Partition):
+    dialect: Dialect
+    given: Csv
+    markers: frozenset[str]
+    offset: int  # of the first row, in the decoded bytes
+    size: int | None  # of the file, if it can be cut into spans
+    row_bytes: int
+
+    @classmethod
+    def described(cls, path: Path, given: Csv, markers: frozenset[str]) -> tuple[Self, pa.Schema]:
+        """Return the file, and its columns as its first rows show them."""
+        state = fingerprint(path)
+        with utf8_stream(path, given.encoding) as stream:
+            head, is_whole = _head(stream, path, _SAMPLE_LINES + (given.skip_rows or 0))
+            lines = split_lines(head.removeprefix(codecs.BOM_UTF8))
+            if 10 * head.count(0) > len(head):  # UTF-16 without its mark, or no text at all.
+                raise UnicodeError
+            seekable, size = is_seekable(path, given.encoding), path.stat().st_size
+        dialect, rows = settle(lines, given, markers, path)
+        body = sum(len(line.encode()) for line in lines[dialect.skip :])
+        row_bytes = max(body // max(len(rows), 1), 1)
+        estimate = 0 if is_whole else size * (1 if seekable else _USUAL_COMPRESSION) // row_bytes
+        # One row at least, if there is any text: a ragged line must be read to be reported.
+        n_rows = max(estimate, len(rows), int(body > 0))
+        splits = seekable and given.split and not dialect.multiline and b"\n" in head
+        file = cls(
+            path,
+            n_rows,
+            state,
+            dialect,
+            given,
+            markers,
+            len(head) - body,
+            size if splits else None,
+            row_bytes,
+        )
+        columns = list(zip(*rows, strict=True)) or [()] * len(dialect.names)
+        header = pa.schema(
+            (name, pa.string() if name in given.text else column_type(name, cells, markers))
+            for name, cells in zip(dialect.names, columns, strict=True)
+            if any(cells) or not name.startswith("Unnamed: ")  # Rows may end with delimiters.
+        )
+        return file, header
+
+    @property
+    def piece_bytes(self) -> int:
+        """Wide rows get larger pieces, as each piece costs a call for each column."""
+        return min(max(_PIECE_BYTES, 512 * self.row_bytes), 8 * _PIECE_BYTES)
+
+    @property
+    def parser(self) -> CellParser:
+        return CellParser(self.dialect, self.markers)
+
+    def spans(self, rows: int) -> Iterator[Span]:
+        if self.size is None:
+            yield Span(self, self.offset, _TO_THE_END, self.rows)
+            return
+        step = rows * self.row_bytes
+        starts = self._row_starts(range(self.offset + step, self.size, step))
+        for start, stop in pairwise(sorted({self.offset, *starts, self.size})):
+            yield Span(self, start, stop, max((stop - start) // self.row_bytes, 1))
+
+    def pieces(self, span: Span) -> Iterator[Piece]:
+        """Yield each piece of a span that has rows."""
+        last = None
+        for piece in self._pieces(span):
+            if last:
+                yield last
+            last = piece
+        if last and span.stop in (_TO_THE_END, self.size):
+            last = self._without_total(last)
+        if last and len(last.texts):
+            yield last
+
+    def place(self, span: Span, row: int) -> str:
+        """Find the line of a span's row, by reading the span again."""
+        for piece in self._pieces(span):
+            if row < len(piece.texts):
+                return f"line {self._line(piece, row):,} of {self.path}"
+            row -= len(piece.texts)
+        return str(self.path)
+
+    def _pieces(self, span: Span) -> Iterator[Piece]:
+        position, parser = span.start, self.parser
+        with utf8_stream(self.path, self.given.encoding) as stream:
+            (stream.read if self.size is None else stream.seek)(position)
+            size = None if span.stop == _TO_THE_END else span.stop - span.start
+            try:
+                for content in pieces(stream, size, self.piece_bytes, self.dialect):
+                    if (texts := parser.texts(content)) is not None:
+                        yield Piece(position, content, texts)
+                    position += len(content)
+            except Ragged as error:
+                raise self._ragged(position, content) from error
+            except CutInsideQuotes:
+                raise Error(
+                    f"A quote that opens in line {self._line_at(position):,} of {self.path} is "
+                    "not closed. Mend it. If quotes are plain text there, set input.csv.quote "
+                    "to ''; if a cell holds many lines, set input.csv.split=false."
+                ) from None
+
+    def _without_total(self, last: Piece) -> Piece:
+        if self.given.total_row is None and (word := total_label(last.texts)):
+            raise Error(
+                f"The last row of {self.path}, in line {self._line(last, -1):,}, is called "
+                f"{word!r}, so it may sum up the others. Set input.csv.total_row to true to "
+                "leave it out, or to false to keep it."
+            )
+        return last._replace(texts=last.texts[:-1]) if self.given.total_row else last
+
+    def _records(self, content: bytes) -> Iterator[Record]:
+        return records(split_lines(content), self.dialect.delimiter, self.dialect.quote)
+
+    def _row_starts(self, positions: Sequence[int]) -> Iterator[int]:
+        """Find a row's start soon after each position: a line that opens several whole rows.
+
+        Should a quoted cell imitate those, the span before ends within quotes and says so.
+        """
+        dialect = self.dialect
+        with utf8_stream(self.path, self.given.encoding) as stream:
+            for position in positions:
+                stream.seek(position)
+                first, *lines = stream.read(max(32 * self.row_bytes, 4096)).split(b"\n")
+                position += len(first) + 1
+                texts = [
+                    line.decode(errors="replace").replace("\r", " ") + "\n" for line in lines[:-1]
+                ]
+                for index, text in enumerate(texts):
+                    rows = islice(records(texts, dialect.delimiter, dialect.quote, index), 3)
+                    closed = not dialect.quote or text.count(dialect.quote) % 2 == 0
+                    if closed and [len(row.cells) for row in rows] == [len(dialect.names)] * 3:
+                        yield position
+                        break
+                    position += len(lines[index]) + 1
+
+    def _line(self, piece: Piece, row: int) -> int:
+        found = list(self._records(piece.content))
+        return self._line_at(piece.position) + found[min(row, len(found) - 1)].line
+
+    def _line_at(self, position: int) -> int:
+        """The number, from 1, of the line that begins at a position."""
+        feeds = returns = 0
+        with utf8_stream(self.path, self.given.encoding) as stream:
+            while position and (text := stream.read(min(position, _PIECE_BYTES))):
+                position -= len(text)
+                feeds, returns = feeds + text.count(b"\n"), returns + text.count(b"\r")
+        return 1 + (feeds or returns)
+
+    def _ragged(self, position: int, content: bytes) -> Error:
+        width = len(self.dialect.names)
+        line, _, cells = next(
+            (r for r in self._records(content) if len(r.cells) != width), (0, 0, [])
+        )
+        return Error(
+            f"Line {self._line_at(position) + line:,} of {self.path} has {len(cells)} cells, not "
+            f"{width}: {self.dialect.delimiter.join(cells)[:60]!r}. Mend or remove it, or check "
+            "input.csv.delimiter and input.csv.skip_rows."
+        )
+
+
+def _head(stream: IO[bytes], path: Path, lines: int) -> tuple[bytes, bool]:
+    """Read some whole lines, and say whether they are the whole file."""
+    head = b""
+    while len(head) < _SAMPLE_BYTES or max(head.count(b"\n"), head.count(b"\r")) < lines:
+        if not (more := stream.read(max(_SAMPLE_BYTES, len(head)))):
+            return head, True
+        head += more
+        if len(head) >= MOST_ROW_BYTES:
+            break
+    end = max(head.rfind(b"\n"), head.rfind(b"\r", 0, -1)) + 1
+    if not end:
+        raise Error(f"{path} has no line break in its first 64 MiB. Check that it is a table.")
+    return head[:end], False
