@@ -47,7 +47,7 @@ def gatherer(X: Any, request: Request, whole: bool) -> Iterator[Gatherer]:
             rows = sum(partition.rows for partition in source.partitions)
             check_size(rows, len(schema.features), request.job.pca)
         plan = make_plan(
-            source, Needs.of(request, len(schema.features), True, 0), request.job.compute
+            source, Needs.of(request, source, len(schema.features), True, 0), request.job.compute
         )
         with passes.passes_over(plan, request, twice=False) as over:
             yield Gatherer(

@@ -9,11 +9,12 @@ from typing import Literal, NamedTuple, Self
 from streampca.core.sizes import block_rows, tile_rows
 from streampca.errors import Error, size_text
 from streampca.execution.tasks import Task, cut
-from streampca.settings import Compute
+from streampca.settings import Compute, Job
 from streampca.sources.base import Request, Source
+from streampca.storage.locations import is_remote
 
-# Python with NumPy, SciPy, Arrow, Zarr and Dask loaded, after Numba has compiled the kernels.
-PROCESS_BYTES = 300_000_000
+# Resident once imported. The first is Python, NumPy, SciPy, Dask, Zarr, and Numba as it compiles.
+_LIBRARY_BYTES = {"core": 265e6, "arrow": 55e6, "pandas": 40e6, "client": 70e6}
 _TASK_RECORD_BYTES = 2_000
 _SINK_BYTES = 24_000_000
 _MOST_THREADS = 256
@@ -32,13 +33,17 @@ class Needs(NamedTuple):
     copies: bool  # of each block, to select, drop, mark, group or fill its rows
     imputes: bool
     groups: bool
+    process_bytes: float  # before any row is read
 
     @classmethod
-    def of(cls, request: Request, n_features: int, fits: bool, n_components: int) -> Self:
+    def of(
+        cls, request: Request, source: Source, n_features: int, fits: bool, n_components: int
+    ) -> Self:
         reading = request.reading
         copies = bool(request.steering(()) or reading.missing != "error" or reading.missing_values)
         imputes, groups = reading.missing == "mean", bool(request.center_by)
-        return cls(n_features, fits, n_components, copies, imputes, groups)
+        libraries = sum(_LIBRARY_BYTES[name] for name in _libraries(source, request.job))
+        return cls(n_features, fits, n_components, copies, imputes, groups, libraries)
 
 
 @dataclass(frozen=True)
@@ -96,6 +101,19 @@ def make_plan(source: Source, needs: Needs, compute: Compute) -> Plan:
     )
 
 
+def _libraries(source: Source, job: Job) -> set[str]:
+    """Arrow imports pandas at the first excuse, so any table is taken to bring both."""
+    schema, output = source.schema, (job.output.path or "").rstrip("/").lower()
+    tables = schema.features.named or bool(schema.labels) or output.endswith(".csv")
+    used = {
+        "core": True,
+        "arrow": tables or output.endswith(".parquet"),
+        "pandas": tables,
+        "client": any(map(is_remote, [*job.input.path, output, job.model])),
+    }
+    return {name for name, is_used in used.items() if is_used}
+
+
 def _scheduler(compute: Compute, n_tasks: int, portable: bool) -> Scheduler:
     if not portable:  # Data in this process's memory stays there.
         return "threads" if n_tasks > 1 else "inline"
@@ -129,9 +147,9 @@ def _peak(
     reading = read_bytes + block * (1 + 3 * needs.copies + 3 * needs.imputes) + tile
     # A summary is its scatter and, with gaps in every feature, two more such matrices.
     summary = matrix * (1 + 2 * needs.imputes) + _GROUP_BYTES * needs.groups
-    base = PROCESS_BYTES + _TASK_RECORD_BYTES * (n_tasks + n_partitions)
+    base = needs.process_bytes + _TASK_RECORD_BYTES * (n_tasks + n_partitions)
     if scheduler == "processes":
-        base += slots * PROCESS_BYTES
+        base += slots * needs.process_bytes
 
     stages = []
     if needs.fits:
@@ -160,7 +178,7 @@ def _refusal(source: Source, needs: Needs, needed: int, budget: int) -> str:
         cause = f"Reading the input's chunks or pages takes {size_text(source.read_bytes)}"
         remedy = ", or store the input in smaller ones"
     else:
-        cause, remedy = f"Python and its libraries take up to {size_text(PROCESS_BYTES)}", ""
+        cause, remedy = f"Python and its libraries take up to {size_text(needs.process_bytes)}", ""
     enough = size_text(needed * 1.01)  # So that rounding cannot fall short.
     return (
         f"This job needs {enough} of memory, but compute.memory is {size_text(budget)}. "

@@ -122,11 +122,13 @@ def _plan_fit(request: Request) -> tuple[Inputs, Plan]:
     rows = sum(partition.rows for partition in source.partitions)
     check_size(rows if source.counted else None, m, job.pca)
     most = 0 if not job.output.path else wanted if isinstance(wanted, int) else m
-    return inputs, make_plan(source, Needs.of(request, m, True, most), job.compute)
+    return inputs, make_plan(source, Needs.of(request, source, m, True, most), job.compute)
 
 
 def _plan_apply(source: Source, model: Model, job: Job) -> Plan:
-    needs = Needs.of(Request(job, model.recipe), len(model.scale), False, model.n_components)
+    needs = Needs.of(
+        Request(job, model.recipe), source, len(model.scale), False, model.n_components
+    )
     return make_plan(source, needs, job.compute)
 
 

@@ -4,6 +4,7 @@ from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import accumulate
 from pathlib import Path
 from typing import Self
@@ -82,13 +83,16 @@ class ParquetSource(Source):
         file, schema = span.partition, self.schema
         assert isinstance(file, ParquetFile)
         names = schema.stored_names(labels)
-        with _opened(file.path) as parquet:
-            stored = set(parquet.schema_arrow.names)
-            wanted = [name for name in names if name in stored]
-            for start, stop in file.cuts(span.start, span.stop, self._batch_rows):
+        bands = list(file.cuts(span.start, span.stop, self._batch_rows))
+        ahead = all(self._is_whole(stop - start) for start, stop in bands)
+        with _opened(file.path, len(self.column_bytes), ahead) as parquet:
+            needed = set(names)
+            wanted = [name for name in parquet.schema_arrow.names if name in needed]
+            for start, stop in bands:
                 for batch in self._batches(parquet, file.groups(start, stop), wanted, stop - start):
                     yield to_block(with_hive(batch, file.hive, names), schema, labels, workspace)
                     start += len(batch)
+                batch = None  # It keeps its whole band in memory.
                 if start != stop:
                     raise OSError(f"its rows end at {start:,}, but its footer says {stop:,}")
 
@@ -98,9 +102,12 @@ class ParquetSource(Source):
         size = -(-rows // -(-rows // self._batch_rows))  # Equal batches leave no short one.
         if self.spools and len(names) > parquet_batches.COLUMNS_AT_ONCE:
             return parquet_batches.spooled(parquet, groups, names, size, self.scratch)
-        if rows <= self._most_whole_rows and not self.spools:
+        if self._is_whole(rows):
             return parquet_batches.whole(parquet, groups, names, size)
         return parquet_batches.streamed(parquet, groups, names, size)
+
+    def _is_whole(self, rows: int) -> bool:
+        return rows <= self._most_whole_rows and not self.spools
 
     def _bands(self, file: ParquetFile) -> list[tuple[int, int]]:
         return list(file.cuts(0, file.rows, self._batch_rows)) or [(0, 0)]
@@ -114,7 +121,7 @@ class ParquetSource(Source):
         schema = self.schema
         return len(schema.features) * schema.dtype.itemsize + _KEY_BYTES * len(schema.label_names)
 
-    @property
+    @cached_property
     def _most_whole_rows(self) -> int:
         """Decoding whole pays where it holds no more than streaming would."""
         if any(column.shape for column in self.schema.features.columns):
@@ -167,13 +174,16 @@ def _column(files: Sequence[ParquetFile], name: str) -> Iterator[pa.Array]:
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[pq.ParquetFile]:
+def _opened(path: Path, n_columns: int = 1, ahead: bool = False) -> Iterator[pq.ParquetFile]:
     # Only both buffer settings together keep a large row group from being loaded whole.
     with (
         reading(path, pa.ArrowException, UnicodeDecodeError),
-        open_file(path) if is_remote(path) else pa.OSFile(str(path)) as file,
+        open_file(path, ahead=ahead) if is_remote(path) else pa.OSFile(str(path)) as file,
         pq.ParquetFile(
-            file, pre_buffer=False, buffer_size=buffer_bytes(path), page_checksum_verification=True
+            file,
+            pre_buffer=False,
+            buffer_size=0 if ahead and is_remote(path) else buffer_bytes(path, n_columns),
+            page_checksum_verification=True,
         ) as parquet,
     ):
         yield parquet

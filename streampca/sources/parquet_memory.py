@@ -15,9 +15,9 @@ from streampca.storage.locations import is_remote
 _USUAL_PAGE = 1 << 20
 
 
-def buffer_bytes(path: Path) -> int:
-    """How much to read at once: more where each read is a request."""
-    return _USUAL_PAGE if is_remote(path) else 1 << 16
+def buffer_bytes(path: Path, n_columns: int) -> int:
+    """How much of a column to read at once: more where each read is a request."""
+    return max(16 * _USUAL_PAGE // max(n_columns, 2), _USUAL_PAGE) if is_remote(path) else 1 << 16
 
 
 def column_bytes(
@@ -37,7 +37,7 @@ def column_bytes(
         yield (
             2 * max(page, dictionary)
             + dictionary
-            + min(buffer_bytes(path), chunk.total_compressed_size)
+            + min(buffer_bytes(path, len(names)), chunk.total_compressed_size)
         )
 
 

@@ -1,7 +1,6 @@
 """From files, folders, globs and URLs to the data sets that they hold."""
 
 import glob
-import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -12,7 +11,7 @@ from urllib.parse import unquote
 from natsort import natsorted
 
 from streampca.errors import Error, listing, reading, suggestion
-from streampca.storage.locations import is_remote, locate, open_file, store_of
+from streampca.storage.locations import children, is_remote, locate, open_file, store_of
 
 COMPRESSIONS = (".gz", ".bz2", ".xz", ".zst", ".lz4", ".zip")
 _SUFFIXES = {
@@ -75,8 +74,9 @@ def _expand(location: str) -> list[Found]:
             matches = [root.joinpath(*parts) for parts in _glob(root, pattern)]
             if not matches:
                 raise Error(_absent(location, root, pattern))
-        paths = natsorted({each for match in matches for each in _walk(match)}, key=_parts)
-        formats = [_format(each) for each in paths]
+        sets = dict(each for match in matches for each in _walk(match, match.is_dir()))
+        paths = natsorted(sets, key=lambda each: each.parts)
+        formats = ["zarr" if sets[each] else _format(each) for each in paths]
         if not any(formats):  # Beside other data, a README.txt is no table.
             formats = ["csv" if _suffix(each) in _MAYBE_TEXT else None for each in paths]
     if not any(formats):
@@ -105,16 +105,9 @@ def _glob(root: Path, pattern: Sequence[str]) -> Iterator[list[str]]:
 def _absent(location: str, folder: Path, pattern: Sequence[str]) -> str:
     wild = glob.has_magic(location)
     problem = f"No file matches {location}" if wild else f"{location} does not exist"
-    near = [n for n in os.listdir(folder) if not _is_hidden(n)] if _is_local_folder(folder) else []
+    entries = children(folder) if pattern and folder.is_dir() else []
+    near = [name for name, _ in entries if not _is_hidden(name)]
     return f"{problem}. Check input.path. {suggestion(pattern[0], near) if near else ''}".strip()
-
-
-def _is_local_folder(path: Path) -> bool:
-    return not is_remote(path) and path.is_dir()
-
-
-def _parts(path: Path) -> tuple[str, ...]:
-    return path.parts
 
 
 def _is_hidden(name: str) -> bool:
@@ -122,14 +115,14 @@ def _is_hidden(name: str) -> bool:
     return name.startswith(".") or (name.startswith("_") and "=" not in name)
 
 
-def _walk(path: Path) -> Iterator[Path]:
-    """Yield files, and Zarr stores whole."""
-    if not path.is_dir() or any((path / name).is_file() for name in _ZARR_METADATA):
-        yield path
+def _walk(path: Path, is_folder: bool) -> Iterator[tuple[Path, bool]]:
+    """Yield files and whole Zarr stores, each with whether it is a store."""
+    if not is_folder or any((path / name).is_file() for name in _ZARR_METADATA):
+        yield path, is_folder
         return
-    for child in path.iterdir():
-        if not _is_hidden(child.name):
-            yield from _walk(child)
+    for name, has_children in children(path):
+        if not _is_hidden(name):
+            yield from _walk(path / name, has_children)
 
 
 def _suffix(path: Path) -> str:
@@ -138,8 +131,6 @@ def _suffix(path: Path) -> str:
 
 
 def _format(path: Path) -> str | None:
-    if path.is_dir():
-        return "zarr"
     if known := _SUFFIXES.get(_suffix(path)):
         return known
     with open_file(path) as file:  # Hive and Athena write Parquet without a suffix.

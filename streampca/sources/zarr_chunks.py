@@ -63,11 +63,11 @@ class Chunks:
             try:
                 file = open_file(path)
             except FileNotFoundError:
-                return self._fill_absent(path, out)
+                return self._fill_absent(out)
             with file:
                 start, size = self._extent(path, file, per_file, inner)
                 if size == _ABSENT:
-                    return self._fill_absent(path, out)
+                    return self._fill_absent(out)
                 if self._encoding:
                     file.seek(start)
                     self._decode(self._encoding, file, size, out, workspace)
@@ -77,14 +77,8 @@ class Chunks:
             out[tuple(map(slice, cells.shape))] = cells
         return True
 
-    def _fill_absent(self, path: Path, out: Array) -> bool:
-        fill = self.array.fill_value or 0
-        if not np.isfinite(fill):
-            raise Error(
-                f"A chunk is absent from {path}, so its cells would be {fill}. "
-                "Finish writing the array, or restore the chunk."
-            )
-        out[...] = fill
+    def _fill_absent(self, out: Array) -> bool:
+        out[...] = self.array.fill_value or 0
         return False
 
     def _extent(self, path: Path, file: Any, per_file: list[int], inner: Index) -> tuple[int, int]:

@@ -40,8 +40,8 @@ def store_of(path: Path) -> tuple[Any, str]:
     return remote.fs, remote.path
 
 
-def open_file(path: Path, mode: str = "rb", size: int = 0) -> IO[bytes]:
-    """Open a binary file. A remote one fetches just what is read, and buffers little.
+def open_file(path: Path, mode: str = "rb", size: int = 0, ahead: bool = False) -> IO[bytes]:
+    """Open a binary file. A remote one fetches just what is read, unless it is to read `ahead`.
 
     `size` is how much will be written, if that may be tens of gigabytes.
     """
@@ -49,8 +49,22 @@ def open_file(path: Path, mode: str = "rb", size: int = 0) -> IO[bytes]:
         return path.open(mode)
     store, key = store_of(path)
     part = max(_LEAST_PART, size // _MOST_PARTS)
-    file: IO[bytes] = store.open(key, mode, block_size=part, cache_type="none")
+    file: IO[bytes] = store.open(
+        key, mode, block_size=part, cache_type="readahead" if ahead else "none"
+    )
     return file
+
+
+def children(folder: Path) -> list[tuple[str, bool]]:
+    """Each entry's name and whether it is a folder, in one request."""
+    if not is_remote(folder):
+        with os.scandir(folder) as entries:
+            return [(entry.name, entry.is_dir()) for entry in entries]
+    store, key = store_of(folder)
+    named = ((entry["name"].rstrip("/"), entry["type"]) for entry in store.ls(key, detail=True))
+    return [
+        (n.rpartition("/")[2], kind == "directory") for n, kind in named if n != key.rstrip("/")
+    ]
 
 
 def make_folder(path: Path) -> None:

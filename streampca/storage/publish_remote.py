@@ -10,7 +10,7 @@ from pathlib import Path
 from uuid import uuid4
 
 from streampca.errors import Error, writing
-from streampca.storage.locations import remove_tree, store_of
+from streampca.storage.locations import children, remove_tree, store_of
 
 # Readers take a folder to be whole when it has one of these, so they go first and come last.
 _MARKERS = ("_SUCCESS", "zarr.json")
@@ -19,11 +19,10 @@ _MARKERS = ("_SUCCESS", "zarr.json")
 @contextmanager
 def staging(target: Path, prefix: str) -> Iterator[Path]:
     """Yield a fresh prefix, after finishing or discarding what earlier runs left."""
-    store, parent = store_of(target.parent)
     with writing(target):
         with suppress(FileNotFoundError):
-            for key in store.ls(parent, detail=False):
-                if (name := key.rstrip("/").rpartition("/")[2]).startswith(prefix):
+            for name, _ in children(target.parent):
+                if name.startswith(prefix):
                     _clear(target.parent / name, target)
         folder = target.parent / f"{prefix}{uuid4().hex}"
         (folder / "claim").write_bytes(b"")

@@ -59,11 +59,12 @@ def test_absent_chunks_are_the_fill_value_and_are_counted(shards):
     assert "Absent Zarr chunks: 2," in summary["warnings"][0]
 
 
-def test_an_absent_chunk_of_nan_is_named():
+def test_an_absent_chunk_of_nan_is_missing_data():
     write(chunks=(10, 6), fill_value=np.nan)
     Path("in.zarr/c/3/0").unlink()
-    with pytest.raises(Error, match=r"absent from .*c/3/0"):
+    with pytest.raises(Error, match=r"missing .* row 30 "):
         run("in.zarr")
+    assert run("in.zarr", missing="drop")["rows_dropped"] == 10
 
 
 @pytest.mark.parametrize("shards", [None, (20, 6)])

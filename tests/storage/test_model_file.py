@@ -3,6 +3,7 @@ import zipfile
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose
 
@@ -78,3 +79,31 @@ def test_compressed_members_are_refused_before_they_expand(stored):
     rewrite({}, zipfile.ZIP_DEFLATED)
     with pytest.raises(Error, match="recompressed"):
         streampca.load("model.pca")
+
+
+# The rows behind format-1.pca, fitted with PCA(2, **RELEASED_SETTINGS).
+RELEASED_ROWS = {
+    "site": ["a", "a", "a", "b", "b", "b"],
+    "n": [1, 2, 1, 1, 1, 3],
+    "x": [1.0, 2.0, None, 14.0, 12.0, 17.0],
+    "e": [[0.5, 3.0], [1.5, 1.0], [4.0, 2.0], [2.0, 8.0], [1.0, None], [3.0, 5.0]],
+}
+RELEASED_SETTINGS = {
+    "columns": ["x", "e"],
+    "center_by": "site",
+    "row_weights": "n",
+    "missing": "mean",
+    "standardize": True,
+    "whiten": True,
+}
+
+
+def test_a_model_in_the_first_format_scores_and_goes_on_learning():
+    table = pa.table(RELEASED_ROWS)
+    stored = streampca.load(Path(__file__).with_name("format-1.pca"))
+    fresh = streampca.PCA(2, **RELEASED_SETTINGS).fit(table)
+
+    assert_allclose(stored.transform(table), fresh.transform(table), atol=1e-12)
+    assert_allclose([stored.q_limit_, stored.t2_limit_], [fresh.q_limit_, fresh.t2_limit_])
+    stored.set_params(row_weights="n").partial_fit(table[:2])
+    assert_allclose(stored.components_, fresh.partial_fit(table[:2]).components_, atol=1e-12)

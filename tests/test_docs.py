@@ -1,0 +1,77 @@
+"""The manual's examples and the recipes run, and the manual names every setting."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow.parquet as pq
+import pytest
+from numpy.testing import assert_allclose
+
+import streampca
+from pipelines.project_queries import Projection
+from streampca.settings import Csv, Job
+from tests.support import ROOT, columns, sample, write_table
+
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
+EXAMPLES = [
+    pytest.param(language, code, id=f"{page.stem}-{language}")
+    for page in PAGES
+    for language, code in re.findall(r"```(sh|python|yaml)\n(.*?)```", page.read_text(), re.DOTALL)
+]
+
+
+@pytest.fixture(autouse=True)
+def _command_on_path(monkeypatch):
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
+
+
+@pytest.mark.parametrize(("language", "code"), EXAMPLES)
+def test_an_example_runs(language, code):
+    others = {"time": pd.date_range("2024-01-01", periods=300), "label": np.arange(300) % 2}
+    write_table("readings.parquet", columns(sample(300, 4), count=np.arange(300) % 5, **others))
+    if language == "yaml":
+        Path("job.yaml").write_text(code)
+        assert streampca.run("job.yaml")["rows_scored"] > 100
+    else:
+        command = ["bash", "-ec"] if language == "sh" else [sys.executable, "-c"]
+        done = subprocess.run([*command, code], capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
+
+
+def test_every_setting_is_documented():
+    keys = {
+        f"{section}.{key}"
+        for section, field in Job.model_fields.items()
+        for key in getattr(field.annotation, "model_fields", ())
+    }
+    assert set(re.findall(r"(?m)^\| `(\w+\.\w+)`", (ROOT / "docs/jobs.md").read_text())) == keys
+    described = re.findall(r"(?m)^\| `(\w+)`", (ROOT / "docs/text-tables.md").read_text())
+    assert set(described) == Csv.model_fields.keys()
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    links = re.findall(r"\]\((?!https:)([^)#]+)", page.read_text())
+    assert [link for link in links if not (page.parent / link).exists()] == []
+
+
+def test_the_embeddings_recipe_puts_queries_where_their_rows_are():
+    rows = sample(1_000, 192, dtype=np.float32)
+    write_table(
+        "in.parquet", {"id": range(1_000), "embedding": list(rows), "n_tokens": [9] * 1_000}
+    )
+
+    printed = subprocess.check_output(
+        [ROOT / "pipelines/reduce_embeddings.sh", "in.parquet", "out"]
+    )
+
+    assert json.loads(printed)["n_components"] == 128
+    vectors = np.stack(pq.read_table("out/vectors.parquet")["embedding"].to_numpy())
+    assert_allclose(np.linalg.norm(vectors, axis=1), 1, rtol=1e-6)
+    assert_allclose(Projection("out/projection.npz")(rows), vectors, atol=1e-6)
