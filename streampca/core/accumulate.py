@@ -70,7 +70,9 @@ class Accumulator:
     @property
     def group_bytes(self) -> int:
         """The memory that grows with the number of groups."""
-        return sum(p.nbytes for p in self._parts) + (self._total.means.nbytes if self._total else 0)
+        # Unpooled tiles are few; but with gaps, the parts are already one for each group.
+        waiting = sum(parts.nbytes for parts in self._parts if parts.gaps)
+        return waiting + (self._total.means.nbytes if self._total else 0)
 
     def _start_run(self) -> None:
         m = self._n_features
@@ -200,10 +202,18 @@ def _weigh(tile: Array, by_column: bool, weights: Array, total: Array, squares: 
         roots[i] = np.sqrt(weights[i])
         weight += weights[i]
     total[:], squares[:] = 0.0, 0.0
-    for outer in range(tile.shape[0]):
-        for inner in range(tile.shape[1]):
-            i, j = (inner, outer) if by_column else (outer, inner)
-            tile[outer, inner] = y = tile[outer, inner] * roots[i]
-            total[j] += y * roots[i]
-            squares[j] += y * y
+    if by_column:
+        for j in range(len(tile)):
+            column_total = column_squares = 0.0
+            for i in range(len(roots)):
+                tile[j, i] = y = tile[j, i] * roots[i]
+                column_total += y * roots[i]
+                column_squares += y * y
+            total[j], squares[j] = column_total, column_squares
+    else:
+        for i, root in enumerate(roots):
+            for j in range(len(total)):
+                tile[i, j] = y = tile[i, j] * root
+                total[j] += y * root
+                squares[j] += y * y
     return weight

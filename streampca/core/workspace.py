@@ -1,12 +1,14 @@
 """Reused buffers: a fresh large allocation costs as much as the arithmetic done in it."""
 
 import math
-from typing import Any
+from collections.abc import Callable, Hashable
+from typing import Any, TypeVar, cast
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 Array = NDArray[Any]
+T = TypeVar("T")
 
 _CACHE_LINE = 64
 
@@ -16,6 +18,7 @@ class Workspace:
 
     def __init__(self) -> None:
         self._buffers: dict[str, Array] = {}
+        self._latest: dict[Hashable, object] = {}
 
     def array(
         self, name: str, shape: tuple[int, ...], dtype: DTypeLike, by_column: bool = False
@@ -30,6 +33,9 @@ class Workspace:
         flat = self._buffers[name][:size].view(dtype)
         return flat.reshape(shape, order="F" if by_column else "C")
 
-    def clear(self) -> None:
-        """Give the memory back."""
-        self._buffers.clear()
+    def remembered(self, key: Hashable, make: Callable[[], T]) -> T:
+        """Return what `make` gave for this key. Only the latest is kept."""
+        if key not in self._latest:
+            self._latest.clear()
+            self._latest[key] = make()
+        return cast(T, self._latest[key])

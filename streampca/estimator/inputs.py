@@ -9,6 +9,7 @@ from typing import Any, Literal
 import numpy as np
 from sklearn.utils import check_array
 
+from streampca.core.schema import result_dtype
 from streampca.core.workspace import Array
 from streampca.errors import Error
 from streampca.job.stages import selected_inputs
@@ -70,6 +71,8 @@ def is_table(X: Any) -> bool:
 def as_matrix(X: Any) -> Array:
     if type(X) is np.ndarray and X.ndim == 2 and X.dtype.kind in "fiub" and X.shape[1]:
         return X
+    if isinstance(X, np.ma.MaskedArray):  # scikit-learn would read the cells under the mask.
+        X = np.ma.filled(X.astype(result_dtype(X.dtype)), np.nan)
     # Non-finite cells are found later, at no cost, and named.
     matrix: Array = check_array(X, ensure_all_finite=False, ensure_min_samples=0, estimator="PCA")
     return matrix

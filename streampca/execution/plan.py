@@ -95,7 +95,7 @@ def make_plan(source: Source, needs: Needs, compute: Compute) -> Plan:
     if not slots:
         raise Error(_refusal(source, needs, peak, budget))
     # How many groups there are shows only in the pass, so they get what the rest leaves.
-    room = _GROUP_BYTES + (budget - peak) / (8 * slots + _waiting(len(tasks)))
+    room = _group_bytes(needs) + (budget - peak) / (8 * slots + _waiting(len(tasks)))
     return Plan(
         source, tasks, rows, scheduler, slots, peak, budget, room if needs.groups else math.inf
     )
@@ -145,8 +145,7 @@ def _peak(
     matrix, block = 8 * m * m, 8 * m * rows
     tile = 8 * m * min(tile_rows(m, 8), rows)
     reading = read_bytes + block * (1 + 3 * needs.copies + 3 * needs.imputes) + tile
-    # A summary is its scatter and, with gaps in every feature, two more such matrices.
-    summary = matrix * (1 + 2 * needs.imputes) + _GROUP_BYTES * needs.groups
+    summary = matrix + _group_bytes(needs)
     base = needs.process_bytes + _TASK_RECORD_BYTES * (n_tasks + n_partitions)
     if scheduler == "processes":
         base += slots * needs.process_bytes
@@ -162,6 +161,11 @@ def _peak(
         model = matrix + summary + 3 * 8 * m * d * (slots if scheduler == "processes" else 1)
         stages.append(slots * (reading + scoring) + model)
     return int(base + max(stages))
+
+
+def _group_bytes(needs: Needs) -> int:
+    """What a summary holds beside its scatter: with gaps in every feature, two more matrices."""
+    return 16 * needs.n_features**2 * needs.imputes + _GROUP_BYTES * needs.groups
 
 
 def _waiting(n_tasks: int) -> int:

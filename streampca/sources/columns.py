@@ -1,6 +1,5 @@
 """Deciding which of a table's columns are features, and which are keys."""
 
-import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,7 +11,6 @@ from pyarrow import types
 from streampca.errors import Error, listing, suggestion
 from streampca.sources.base import AbsentFeatures, Request
 
-_ID = re.compile(r"(.*_)?id", re.IGNORECASE | re.DOTALL)
 _UNNAMED = ("", "Unnamed: 0")
 
 
@@ -47,6 +45,10 @@ def cell_type(kind: pa.DataType) -> pa.DataType:
 def is_numeric(kind: pa.DataType) -> bool:
     tests = types.is_floating, types.is_integer, types.is_decimal, types.is_boolean
     return any(test(cell_type(kind)) for test in tests)
+
+
+def is_id(name: str) -> bool:
+    return name.lower() == "id" or name.lower().endswith("_id")
 
 
 def check_unique(names: Sequence[str], subject: object) -> None:
@@ -120,7 +122,7 @@ def _identifies(table: pa.Schema, name: str) -> bool:
     if name in _UNNAMED and table.get_field_index(name) == 0:
         return True
     if types.is_integer(kind) or (types.is_decimal(kind) and kind.scale == 0):
-        return bool(_ID.fullmatch(name))
+        return is_id(name)
     return not (is_numeric(kind) or types.is_nested(kind) or types.is_null(kind))
 
 

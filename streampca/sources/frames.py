@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 import pyarrow as pa
@@ -11,9 +12,11 @@ from streampca.core.workspace import Workspace
 from streampca.errors import Error
 from streampca.sources.agreement import Headers
 from streampca.sources.base import Block, Partition, Request, Source, Span
-from streampca.sources.columns import assign_roles, check_unique
+from streampca.sources.columns import assign_roles, check_unique, is_id
 from streampca.sources.memory import NAME
 from streampca.sources.tables import table_schema, to_block
+from streampca.sources.text_dialect import is_numeric_column
+from streampca.sources.text_numbers import MARKERS, looks_numeric
 
 _TYPE_SAMPLE = 1_000
 
@@ -78,9 +81,30 @@ def frame_source(frame: Any, request: Request) -> Source:
     headers = Headers()
     headers.add(NAME, header, None)
     table = headers.union({})
-    schema = table_schema(table, assign_roles(table, (), request), sample)
+    roles = assign_roles(table, (), request)
+    if not (request.fitted or request.reading.columns):
+        for name in set(roles.keys) - request.steering(table.names).keys():
+            _refuse_numbers_in_text(table.field(name), sample)
+    schema = table_schema(table, roles, sample)
     partitions = [Partition(NAME, len(frame), None)]
     return (PandasSource if is_pandas else ArrowSource)(schema, partitions, frame)
+
+
+def _refuse_numbers_in_text(field: pa.Field, sample: Callable[[str], Iterator[pa.Array]]) -> None:
+    """One stray word makes a CSV reader type a whole column as text, which would pass for a key."""
+    if field.type not in (pa.string(), pa.large_string()) or is_id(field.name):
+        return
+    cells = [
+        cell.strip()
+        for chunk in islice(sample(field.name), 1)
+        for cell in chunk.drop_null().to_pylist()
+    ]
+    if is_numeric_column(cells, MARKERS):
+        example = next((cell for cell in cells if not looks_numeric(cell)), cells[0])
+        raise Error(
+            f"Column {field.name!r} of X holds numbers as text, with cells such as {example!r}. "
+            "Convert it to numbers, or name it in `exclude`."
+        )
 
 
 def _pandas_type(frame: Any, name: str, dtype: Any) -> pa.DataType:
@@ -99,10 +123,10 @@ def _present(column: Any) -> pa.Array:
 def _batch(frame: Any) -> pa.RecordBatch:
     try:
         table = pa.Table.from_pandas(frame, preserve_index=False, nthreads=1)
-    except (pa.ArrowInvalid, pa.ArrowTypeError) as error:
+    except pa.ArrowException as error:
         raise Error(
-            f"A column of X mixes kinds of value: {'; '.join(map(str, error.args))}. "
-            "Convert it with pandas.to_numeric, or drop it."
+            "A column of X mixes kinds of value, or holds neither numbers nor text: "
+            f"{'; '.join(map(str, error.args))}. Convert it with pandas.to_numeric, or drop it."
         ) from error
     return pa.record_batch(
         [column.combine_chunks() for column in table.columns], table.column_names

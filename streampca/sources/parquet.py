@@ -85,7 +85,10 @@ class ParquetSource(Source):
         names = schema.stored_names(labels)
         bands = list(file.cuts(span.start, span.stop, self._batch_rows))
         ahead = all(self._is_whole(stop - start) for start, stop in bands)
-        with _opened(file.path, len(self.column_bytes), ahead) as parquet:
+        footer = None
+        if span.rows < file.rows:  # Parsed for each task, it would cost the file's size squared.
+            footer = workspace.remembered(file.path, lambda: _footer(file.path))
+        with _opened(file.path, footer, len(self.column_bytes), ahead) as parquet:
             needed = set(names)
             wanted = [name for name in parquet.schema_arrow.names if name in needed]
             for start, stop in bands:
@@ -173,14 +176,22 @@ def _column(files: Sequence[ParquetFile], name: str) -> Iterator[pa.Array]:
                 yield batch[name]
 
 
+def _footer(path: Path) -> pq.FileMetaData:
+    with _opened(path) as parquet:
+        return parquet.metadata
+
+
 @contextmanager
-def _opened(path: Path, n_columns: int = 1, ahead: bool = False) -> Iterator[pq.ParquetFile]:
+def _opened(
+    path: Path, footer: pq.FileMetaData | None = None, n_columns: int = 1, ahead: bool = False
+) -> Iterator[pq.ParquetFile]:
     # Only both buffer settings together keep a large row group from being loaded whole.
     with (
         reading(path, pa.ArrowException, UnicodeDecodeError),
         open_file(path, ahead=ahead) if is_remote(path) else pa.OSFile(str(path)) as file,
         pq.ParquetFile(
             file,
+            metadata=footer,
             pre_buffer=False,
             buffer_size=0 if ahead and is_remote(path) else buffer_bytes(path, n_columns),
             page_checksum_verification=True,

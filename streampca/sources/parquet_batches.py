@@ -12,13 +12,18 @@ from streampca.errors import writing_scratch
 # While spooling: few enough columns at once to hold their pages, and few enough files to open.
 COLUMNS_AT_ONCE = 8
 _MOST_SPOOLS = 64
+_CELLS_PER_CALL = 1 << 17  # Short columns are read several at once, as a call costs too.
 
 
 def whole(
     file: pq.ParquetFile, groups: Sequence[int], names: Sequence[str], size: int
 ) -> Iterator[pa.RecordBatch]:
     """Hold all the rows. The fastest, as each column reuses the last one's warm buffers."""
-    columns = [file.read_row_groups(groups, [name], use_threads=False)[name] for name in names]
+    rows = sum(file.metadata.row_group(group).num_rows for group in groups)
+    step = max(_CELLS_PER_CALL // rows, 1)
+    columns = []
+    for some in (names[low : low + step] for low in range(0, len(names), step)):
+        columns += file.read_row_groups(groups, some, use_threads=False).select(some).columns
     yield from pa.table(columns, names=list(names)).combine_chunks().to_batches(size)
 
 

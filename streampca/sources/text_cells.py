@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from streampca.core.batch import BadRow
+from streampca.sources.columns import is_id
 from streampca.sources.text_dialect import Dialect, is_numeric_column
 from streampca.sources.text_numbers import BOOLEANS
 from streampca.sources.text_pieces import regular
@@ -20,7 +21,6 @@ _TOTAL = re.compile(
     r"(grand |sub)?(totals?|totale|totaal|sum|summe|somme|suma|gesamt|average|mean):?",
     re.IGNORECASE,
 )
-_NAMED_AS_ID = re.compile(r"(.*_)?id|", re.IGNORECASE)
 
 
 class Ragged(Exception):
@@ -36,7 +36,7 @@ def column_type(name: str, cells: Sequence[str], markers: frozenset[str]) -> pa.
         return pa.bool_()
     if all(map(_INTEGER.fullmatch, present)):
         return pa.int64()
-    is_code = _NAMED_AS_ID.fullmatch(name) and not any(map(_FRACTION.search, present))
+    is_code = (is_id(name) or not name) and not any(map(_FRACTION.search, present))
     return pa.float64() if is_numeric_column(cells, markers) and not is_code else pa.string()
 
 

@@ -257,9 +257,13 @@ class _Top:
 
 
 def is_numeric_column(cells: Sequence[str], markers: frozenset[str]) -> bool:
-    """At least half are numbers. The rest are then errors, not a reason to drop the column."""
+    """At least half are numbers, or all but one word, which is likely to mark a gap.
+
+    The other cells are then errors, not a reason to drop the column.
+    """
     present = [cell for cell in cells if cell not in markers]
-    return bool(present) and 2 * sum(map(looks_numeric, present)) >= len(present)
+    words = [cell for cell in present if not looks_numeric(cell)]
+    return len(words) < len(present) and (2 * len(words) <= len(present) or len(set(words)) == 1)
 
 
 def _reads_as_labels(cells: list[str], below: list[list[str]]) -> bool:

@@ -159,6 +159,9 @@ def test_the_input_is_never_changed():
             lambda: pd.DataFrame({"a": [1.0, "oops", 2.0], "b": [1, 2, 3]}),
             "mixes kinds of value.*oops",
         ),
+        (lambda: pd.DataFrame({"a": ["1.5", "oops", "2"], "b": [1, 2, 3]}), "'a' .* as text.*oops"),
+        (lambda: pl.DataFrame({"a": ["1.5", "3", "2"], "b": [1, 2, 3]}), "'a' .* as text"),
+        (lambda: np.ma.masked_greater(ROWS, 9), "missing"),
         (lambda: da.ones((4, 3, 2)), "Reshape it"),
     ],
 )

@@ -194,6 +194,7 @@ LONG = CLEAN + BODY * 20_000
         (CLEAN.encode("utf-16-le"), r"input\.csv\.encoding"),
         (CLEAN.replace("count", "mass"), "more than one column called 'mass'"),
         (LONG + "Total,1,2,3\n\n", r"line 100,007, is called 'Total'.*total_row"),
+        (re.sub(r",\d\d?\n", ",n.d.\n", CLEAN, count=4), "'count' holds 'n.d.'"),
         (HEADER, "no rows"),
         ("", "no rows"),
         ("a,b\nx,y\nz,w\n", "no numeric column"),
