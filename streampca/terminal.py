@@ -17,9 +17,9 @@ def result_text(summary: Mapping[str, Any]) -> str:
         "components": f"{summary['n_components']:,}, explaining "
         f"{summary['explained_variance']:.2%} of the variance",
     }
-    for key in ("rows_unselected", "rows_dropped", "rows_imputed", "rows_weightless"):
-        if summary.get(key):
-            lines["rows"] += f", {summary[key]:,} {key.removeprefix('rows_')}"
+    for fate in ("blank", "unselected", "dropped", "imputed", "weightless"):
+        if count := summary.get(f"rows_{fate}"):
+            lines["rows"] += f", {count:,} {fate}"
     if summary.get("rows_scored"):
         lines["outliers"] = (
             f"{summary['outliers']:,} ({summary['outliers'] / summary['rows_scored']:.2%})"

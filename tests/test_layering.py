@@ -12,7 +12,7 @@ LAYERS = ["cli", "terminal", "estimator", "job", "execution", "sinks", "sources"
 
 def imported(layer):
     package = ROOT / "streampca"
-    for path in [*package.glob(f"{layer}.py"), *package.glob(f"{layer}/*.py")]:
+    for path in [*package.glob(f"{layer}.py"), *package.glob(f"{layer}/**/*.py")]:
         for node in ast.walk(ast.parse(path.read_text())):
             if isinstance(node, ast.ImportFrom):
                 yield from (f"{node.module}.{name.name}".split(".") for name in node.names)

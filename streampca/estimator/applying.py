@@ -8,13 +8,14 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import accumulate
 from typing import Any, Self
+from uuid import uuid4
 
 import numpy as np
 
 from streampca.core.batch import BadRow, Batch
-from streampca.core.model import Model, Recipe
+from streampca.core.model import Model
 from streampca.core.native import one_blas_thread
-from streampca.core.schema import result_dtype
+from streampca.core.schema import Features, result_dtype
 from streampca.core.scoring import Scored, Scorer
 from streampca.core.sizes import block_rows
 from streampca.core.workspace import Array, Workspace
@@ -49,14 +50,14 @@ class Applier:
     """A model ready to score. It holds no moments, so it is cheap to send to workers."""
 
     request: Request
-    recipe: Recipe
+    features: Features
     scorers: dict[np.dtype, Scorer]
     n_components: int
 
     @classmethod
     def of(cls, model: Model, request: Request) -> Self:
         scorers = {dtype: Scorer.of(model, dtype, request.reading.missing) for dtype in _DTYPES}
-        return cls(request, model.recipe, scorers, model.n_components)
+        return cls(request, model.recipe.features, scorers, model.n_components)
 
     def apply(self, X: Any, pick: Pick, names: Callable[[], Iterable[str]]) -> Any:
         """Return the picked columns in a container like `X`. Lazy tables call them `names`."""
@@ -89,15 +90,13 @@ class Applier:
         if plain and type(X) is np.ndarray and X.size <= _FEW_CELLS:
             return self._few(inputs.as_matrix(X), pick)
         source = inputs.open_input(X, self.request)
-        tasks = cut(source, len(self.recipe.features))
+        tasks = cut(source, len(self.features))
         starts = [0, *accumulate(task.rows for task in tasks)]
         meta = self._meta(source, pick)
         out = np.empty((starts[-1], meta.shape[1]), meta.dtype)
-        workers = (
-            min(self.request.job.compute.workers or usable_cores(), len(tasks))
-            if parallel and tasks[1:]
-            else 1
-        )
+        workers = 1
+        if parallel and len(tasks) > 1:
+            workers = min(self.request.job.compute.workers or usable_cores(), len(tasks))
         slots = Slots(workers)
 
         def fill(task: Task) -> None:
@@ -112,11 +111,11 @@ class Applier:
         return out
 
     def _few(self, rows: Array, pick: Pick) -> Array:
-        features = self.recipe.features
+        features = self.features
         inputs.check_width(rows.shape[1], len(features))
         scorer = self.scorers[result_dtype(rows.dtype)]
         try:
-            return pick(scorer.score(Batch(rows), Fresh()))
+            return pick(scorer.score(Batch(rows), _Fresh()))
         except BadRow as bad:
             raise bad.error(f"row {bad.row:,} (counting from 0) of X", features) from None
 
@@ -124,7 +123,7 @@ class Applier:
         self, source: Source, task: Task, pick: Pick, workspace: Workspace
     ) -> Iterator[Array]:
         dtype = source.schema.dtype
-        reader = Reader(source, self.request, block_rows(len(self.recipe.features), dtype.itemsize))
+        reader = Reader(source, self.request, block_rows(len(self.features), dtype.itemsize))
         worker = Worker(workspace, lambda _: None)
         for values, _ in results(reader, self.scorers[dtype].score, False, task, worker, Counter()):
             yield pick(Scored(*values))
@@ -134,13 +133,11 @@ class Applier:
         return pick(Scored(empty.reshape(0, self.n_components), empty, empty, empty > 0))
 
     def _lazy_array(self, source: Source, pick: Pick) -> Any:
-        from uuid import uuid4
-
         import dask.array as da
         from dask.task_spec import DataNode, TaskRef
         from dask.task_spec import Task as Call
 
-        tasks, meta = cut(source, len(self.recipe.features)), self._meta(source, pick)
+        tasks, meta = cut(source, len(self.features)), self._meta(source, pick)
         name = f"streampca-scores-{uuid4().hex}"
         shared = f"streampca-job-{name}"
         graph: dict[Any, Any] = {shared: DataNode(shared, partial(self._task, source, pick))}
@@ -170,7 +167,7 @@ class Applier:
         return type(frame)(self.held(frame, pick, parallel=False), schema=names, orient="row")
 
 
-class Fresh(Workspace):
+class _Fresh(Workspace):
     """For a few rows, allocating is quicker than looking up a buffer."""
 
     def array(

@@ -17,8 +17,9 @@ from streampca.core.workspace import Workspace
 from streampca.errors import Error
 from streampca.estimator import inputs
 from streampca.execution import passes
+from streampca.execution.memory import Needs
 from streampca.execution.passes import Gathered
-from streampca.execution.plan import Needs, make_plan
+from streampca.execution.plan import make_plan
 from streampca.execution.reduction import Worker, tree
 from streampca.execution.tasks import cut
 from streampca.job.stages import FLOAT64, recipe_for

@@ -9,8 +9,9 @@ from streampca.core.schema import Column, Features
 from streampca.core.scoring import Restorer, Scorer
 from streampca.core.spectrum import check_size
 from streampca.errors import Error, listing
+from streampca.execution.memory import Needs
 from streampca.execution.passes import Transform, passes_over
-from streampca.execution.plan import Needs, Plan, make_plan
+from streampca.execution.plan import Plan, make_plan
 from streampca.job import stages, summary
 from streampca.job.layouts import STATISTICS, row_variables, score_columns, score_variables
 from streampca.job.summary import Summary, reported
@@ -109,14 +110,17 @@ def reconstruct(job: Job) -> Summary:
     return summary.of_job(job, model, inputs, plan, tally) | counts
 
 
-def _inputs(request: Request) -> Inputs:
-    inputs = stages.selected_inputs(request)
-    check_apart([request.job.output.path, request.job.model], inputs.places)
+def _inputs(request: Request, fits: bool = False) -> Inputs:
+    job, inputs = request.job, stages.selected_inputs(request)
+    if fits:
+        check_apart([job.output.path, job.model], inputs.places)
+    else:
+        check_apart([job.output.path], [*inputs.places, str(job.model)])
     return inputs
 
 
 def _plan_fit(request: Request) -> tuple[Inputs, Plan]:
-    job, inputs = request.job, _inputs(request)
+    job, inputs = request.job, _inputs(request, fits=True)
     source = open_source(inputs, request)
     m, wanted = len(source.schema.features), job.pca.n_components
     rows = sum(partition.rows for partition in source.partitions)

@@ -90,7 +90,10 @@ def of_input(inputs: Inputs, plan: Plan, tally: Counter[str]) -> Summary:
 
 
 def of_rows(tally: Counter[str], features: Features) -> Summary:
-    counts = ("rows_read", "rows_unselected", "rows_dropped", "rows_imputed", "rows_weightless")
+    counts = (
+        f"rows_{fate}"
+        for fate in ("read", "blank", "unselected", "dropped", "imputed", "weightless")
+    )
     return {name: tally[name] for name in counts} | {
         "missing_cells": missing_cells(tally, features)
     }

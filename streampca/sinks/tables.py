@@ -41,7 +41,7 @@ def tables(layout: Layout, results: Iterable[Results], workspace: Workspace) -> 
     capacity = max(min(most, max(layout.longest_part, 1_024), 1 << 18), 1)
     buffers = [_buffer(variable, capacity, workspace) for variable in variables]
     keys: list[pa.RecordBatch] = []
-    filled = 0
+    filled = key_bytes = 0
 
     def table() -> pa.Table:
         columns = pa.Table.from_batches(keys).columns if keys else []
@@ -56,11 +56,13 @@ def tables(layout: Layout, results: Iterable[Results], workspace: Workspace) -> 
             n = min(len(values[0]) - start, capacity - filled)
             for buffer, value in zip(buffers, values, strict=True):
                 buffer[filled : filled + n] = value[start : start + n].reshape(n, -1)
-            keys += [] if own_keys is None else [own_keys.slice(start, n)]
+            if own_keys is not None:
+                keys.append(own_keys.slice(start, n))
+                key_bytes += keys[-1].nbytes
             start, filled = start + n, filled + n
-            if filled == capacity:
+            if filled == capacity or key_bytes >= _TABLE_BYTES:
                 yield table()
-                keys, filled = [], 0
+                keys, filled, key_bytes = [], 0, 0
     if filled:
         yield table()
 

@@ -135,7 +135,6 @@ class Block:
                 self,
                 rows=self.rows[low:high],
                 labels=None if self.labels is None else self.labels.slice(low, high - low),
-                tally={} if part else self.tally,
             )
 
 

@@ -8,6 +8,7 @@ from fnmatch import fnmatchcase
 import pyarrow as pa
 from pyarrow import types
 
+from streampca.core.schema import Features
 from streampca.errors import Error, listing, suggestion
 from streampca.sources.base import AbsentFeatures, Request
 
@@ -71,22 +72,14 @@ def assign_roles(table: pa.Schema, indexes: Sequence[str], request: Request) -> 
     identifying = {name for name in usable if name in indexes or _identifies(table, name)}
     steering = _steering(table, request)
     grouping = [name for name, setting in steering.items() if setting == "pca.center_by"]
-    needed = (
-        [str(c.name) for c in fitted.features.columns] if fitted and fitted.features.named else []
-    )
-    free = [name for name in usable if name not in needed] if needed else usable
+    needed = _needed(table, fitted.features) if fitted and fitted.features.named else {}
+    free = [name for name in usable if name not in needed]
     keys = _matching(settings.keys or (), free, "keys", exact=names)
     not_features = {*identifying, *keys, *grouping, request.row_weights}
     numeric = [n for n in usable if is_numeric(table.field(n).type) and n not in not_features]
 
     if needed:
-        features = needed
-        if absent := [name for name in features if name not in names]:
-            raise AbsentFeatures(
-                f"The input lacks {listing(map(repr, absent))}, which the model needs. "
-                f"Its columns are: {listing(names)}.",
-                [name for name in names if is_list(table.field(name).type)],
-            )
+        features = list(needed)
     elif settings.columns is not None:
         named = _matching(settings.columns, numeric, "columns", exact=names)
         features = [name for name in named if name not in excluded]
@@ -102,6 +95,21 @@ def assign_roles(table: pa.Schema, indexes: Sequence[str], request: Request) -> 
     labels = list(dict.fromkeys([*keys, *steering]))
     chosen.update(labels)
     return Roles(features, keys, labels, [name for name in names if name not in chosen])
+
+
+def _needed(table: pa.Schema, features: Features) -> dict[str, None]:
+    """A model's columns, in its order."""
+    needed, present = (
+        dict.fromkeys(str(column.name) for column in features.columns),
+        set(table.names),
+    )
+    if absent := [name for name in needed if name not in present]:
+        raise AbsentFeatures(
+            f"The input lacks {listing(map(repr, absent))}, which the model needs. "
+            f"Its columns are: {listing(table.names)}.",
+            [field.name for field in table if is_list(field.type)],
+        )
+    return needed
 
 
 def _steering(table: pa.Schema, request: Request) -> dict[str, str]:

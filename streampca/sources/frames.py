@@ -13,10 +13,9 @@ from streampca.errors import Error
 from streampca.sources.agreement import Headers
 from streampca.sources.base import Block, Partition, Request, Source, Span
 from streampca.sources.columns import assign_roles, check_unique, is_id
+from streampca.sources.csv.numbers import MARKERS, is_numeric_column, looks_numeric
 from streampca.sources.memory import NAME
 from streampca.sources.tables import table_schema, to_block
-from streampca.sources.text_dialect import is_numeric_column
-from streampca.sources.text_numbers import MARKERS, looks_numeric
 
 _TYPE_SAMPLE = 1_000
 

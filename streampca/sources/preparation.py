@@ -44,8 +44,9 @@ class Reader:
         span.partition.check_unchanged()
         try:
             for stored in self.source.read(span, workspace, labels):
+                tally.update(stored.tally)
                 for block in stored.split(self.block_rows):
-                    tally.update(block.tally, rows_read=len(block.rows))
+                    tally["rows_read"] += len(block.rows)
                     positions = np.arange(done, done + len(block.rows))
                     prepared = self._prepared(span, block, positions, keys, tally)
                     yield self._without_unused(prepared, tally) if fitting else prepared
@@ -77,16 +78,13 @@ class Reader:
                 kept = np.flatnonzero(by_labels.selected(labels, select))
                 tally["rows_unselected"] += len(rows) - len(kept)
                 if len(kept) < len(rows):
-                    rows, labels, positions = (
-                        Batch(rows).take(kept).rows,
-                        labels.take(kept),
-                        positions[kept],
-                    )
+                    rows = Batch(rows).take(kept).rows
+                    labels, positions = labels.take(kept), positions[kept]
             with self.naming_rows(span, positions):
-                weights = (
-                    by_labels.weights(labels, request.row_weights) if request.row_weights else None
-                )
-                groups = by_labels.groups(labels, request.center_by) if request.center_by else None
+                if request.row_weights:
+                    weights = by_labels.weights(labels, request.row_weights)
+                if request.center_by:
+                    groups = by_labels.groups(labels, request.center_by)
         rows = _marked(rows, request.reading.missing_values)
         tally["rows"] += len(rows)
         own_keys = labels.select(keys) if labels is not None and keys else None

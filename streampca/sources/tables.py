@@ -35,7 +35,9 @@ def to_block(
     columns = schema.features.columns
     features = batch.select([column.name for column in columns])
     cell = pa.from_numpy_dtype(schema.dtype)
-    if any(column.shape for column in columns):
+    if not len(batch):
+        rows = np.empty((0, len(schema.features)), schema.dtype)
+    elif any(column.shape for column in columns):
         pairs = zip(features.columns, columns, strict=True)
         parts = [_cells(array, column, cell) for array, column in pairs]
         rows = parts[0]

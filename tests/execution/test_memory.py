@@ -7,6 +7,7 @@ import sys
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.csv
 import pytest
 import zarr
 
@@ -43,6 +44,12 @@ LARGE = {
     "zarr columns": lambda: in_zarr(noise(100, 1_500_000).T, (1_500_000, 1)),
     "parquet one row group": lambda: write_table(
         "in.parquet", columns(noise(150, 1_000_000).T), use_dictionary=False
+    ),
+    "parquet with documents as keys": lambda: write_table(
+        "in.parquet", columns(noise(150_000, 8), text=[f"{i:04000}" for i in range(150_000)])
+    ),
+    "csv": lambda: (
+        pa.csv.write_csv(pa.table(columns(noise(50, 1_100_000).T)), "in.csv") or "in.csv"
     ),
     "parquet one row group of lists": lambda: write_table(
         "in.parquet", {"e": pa.FixedSizeListArray.from_arrays(noise(300_000, 500).ravel(), 500)}

@@ -14,7 +14,10 @@ import pytest
 from numpy.testing import assert_allclose
 
 from streampca import Error
-from streampca.sources import text_cells, text_file
+from streampca.job.commands import score
+from streampca.job.job_file import read_job
+from streampca.sources.csv import file as text_file
+from streampca.sources.csv.cells import CellParser
 from tests import oracle
 from tests.support import contents, fitted, read_scores, run, sample
 
@@ -92,6 +95,7 @@ NUMBERS = re.sub(r"(?m)^\w+,", "", BODY)
             {},
             ["length", "mass", "count"],
         ),
+        ("Some trees\n" + NUMBERS.replace(",", " "), {}, ["x0", "x1", "x2"]),
         ("0,1,2\n" + NUMBERS, {}, ["0", "1", "2"]),
         (",2019,2020,2021\n" + BODY, {}, ["2019", "2020", "2021"]),
         ("400,410,420\n" + NUMBERS, {"header": True}, ["400", "410", "420"]),
@@ -146,7 +150,12 @@ def test_markers_are_missing_cells(marker):
 
 
 def test_a_row_of_markers_is_a_dropped_row_and_a_sparse_first_row_is_a_row():
-    assert run(saved(NUMBERS + "NA,NA,NA\n,,\n"), missing="drop")["rows_dropped"] == 1
+    summary = run(saved(NUMBERS + "NA,NA,NA\n,,\n"), 2, "s.npy", missing="drop")
+    assert (summary["rows"], summary["rows_dropped"], summary["rows_blank"]) == (5, 1, 1)
+    assert (
+        score(read_job({"input": "in.csv", "model": "model.pca", "output": "s.npy"}))["rows_blank"]
+        == 1
+    )
     assert run(saved("1.5,,\n" + NUMBERS), missing="mean")["rows"] == 6
 
 
@@ -195,6 +204,7 @@ LONG = CLEAN + BODY * 20_000
         (CLEAN.replace("count", "mass"), "more than one column called 'mass'"),
         (LONG + "Total,1,2,3\n\n", r"line 100,007, is called 'Total'.*total_row"),
         (re.sub(r",\d\d?\n", ",n.d.\n", CLEAN, count=4), "'count' holds 'n.d.'"),
+        ("a,b\n" + NUMBERS, "Line 1 .* has 2 names"),
         (HEADER, "no rows"),
         ("", "no rows"),
         ("a,b\nx,y\nz,w\n", "no numeric column"),
@@ -226,9 +236,9 @@ def test_cutting_a_file_into_tasks_never_cuts_a_row(small_tasks, monkeypatch, no
 
 
 def test_a_run_parses_once_and_leaves_no_spool(small_tasks, monkeypatch):
-    parsed, usual = [], text_cells.CellParser.typed
+    parsed, usual = [], CellParser.typed
     monkeypatch.setattr(
-        text_cells.CellParser, "typed", lambda s, t, k: parsed.append(len(t)) or usual(s, t, k)
+        CellParser, "typed", lambda s, t, k: parsed.append(len(t)) or usual(s, t, k)
     )
     Path("scratch").mkdir()
     run(saved(LONG), 2, "a/s.parquet", "a/m.pca", compute={"scratch": "scratch"})

@@ -9,7 +9,7 @@ import zarr
 from numpy.testing import assert_allclose, assert_array_equal
 
 from streampca import Error
-from streampca.sources import zarr as zarr_source
+from streampca.sources.zarr import source as zarr_source
 from tests import oracle
 from tests.support import fitted, read_scores, run, sample
 

@@ -14,8 +14,8 @@ from streampca.errors import Error, writing_scratch
 from streampca.sources.arrays import Shape, array_schema, refuse_settings
 from streampca.sources.base import Block, Partition, Request, Source, Span, regular_spans
 from streampca.sources.paths import Found
-from streampca.sources.zarr_chunks import Chunks, Index
-from streampca.sources.zarr_groups import Variable, open_variable
+from streampca.sources.zarr.chunks import Chunks, Index
+from streampca.sources.zarr.groups import Variable, open_variable
 
 # A band is the chunks that share some rows. A larger one is turned into rows on scratch disk.
 _BAND_BYTES = 96 << 20

@@ -13,6 +13,7 @@ import pyarrow.parquet as pq
 from streampca.storage.locations import is_remote
 
 _USUAL_PAGE = 1 << 20
+_LEAST_CELL = 32
 
 
 def buffer_bytes(path: Path, n_columns: int) -> int:
@@ -24,10 +25,7 @@ def column_bytes(
     path: Path, file: IO[bytes], group: pq.RowGroupMetaData, names: Collection[str]
 ) -> Iterator[int]:
     """Estimate the reader's buffers for each of the named columns."""
-    for chunk in map(group.column, range(group.num_columns)):
-        name = chunk.path_in_schema
-        if name not in names and name.partition(".")[0] not in names:
-            continue
+    for chunk in _chunks(group, names):
         page, dictionary = chunk.total_uncompressed_size, 0
         if page > _USUAL_PAGE:
             page = max(_page_size(file, chunk.data_page_offset), _USUAL_PAGE)
@@ -39,6 +37,18 @@ def column_bytes(
             + dictionary
             + min(buffer_bytes(path, len(names)), chunk.total_compressed_size)
         )
+
+
+def row_bytes(group: pq.RowGroupMetaData, names: Collection[str]) -> int:
+    """Estimate the decoded size of these columns in one row. Dictionaries hide some of it."""
+    stored = sum(chunk.total_uncompressed_size for chunk in _chunks(group, names))
+    return int(stored // max(group.num_rows, 1)) + _LEAST_CELL * len(names)
+
+
+def _chunks(group: pq.RowGroupMetaData, names: Collection[str]) -> Iterator[pq.ColumnChunkMetaData]:
+    for chunk in map(group.column, range(group.num_columns)):
+        if chunk.path_in_schema in names or chunk.path_in_schema.partition(".")[0] in names:
+            yield chunk
 
 
 def _page_size(file: IO[bytes], position: int) -> int:

@@ -14,8 +14,9 @@ import numpy as np
 import pyarrow as pa
 
 from streampca.errors import Error, reading
+from streampca.sources.csv.dialect import Dialect
+from streampca.sources.csv.records import SPACES
 from streampca.sources.paths import COMPRESSIONS
-from streampca.sources.text_dialect import SPACES, Dialect
 from streampca.storage.locations import open_file
 
 MOST_ROW_BYTES = 64 << 20

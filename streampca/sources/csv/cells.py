@@ -11,9 +11,9 @@ import pyarrow.csv
 
 from streampca.core.batch import BadRow
 from streampca.sources.columns import is_id
-from streampca.sources.text_dialect import Dialect, is_numeric_column
-from streampca.sources.text_numbers import BOOLEANS
-from streampca.sources.text_pieces import regular
+from streampca.sources.csv.dialect import Dialect
+from streampca.sources.csv.numbers import BOOLEANS, is_numeric_column
+from streampca.sources.csv.pieces import regular
 
 _INTEGER = re.compile(r"-?[1-9]\d{0,17}|0")
 _FRACTION = re.compile(r"[.,]\d*[1-9]")
@@ -45,8 +45,8 @@ class CellParser:
     dialect: Dialect
     markers: frozenset[str]
 
-    def texts(self, piece: bytes) -> pa.RecordBatch | None:
-        """Split a piece into cells, without its blank rows. None if that leaves no row."""
+    def texts(self, piece: bytes) -> tuple[pa.RecordBatch, int]:
+        """Split a piece into cells. Rows of empty cells are left out, and counted."""
         dialect, piece = self.dialect, regular(piece, self.dialect)
         if not piece.isascii():
             piece.decode()  # Raises for text in another encoding.
@@ -74,8 +74,9 @@ class CellParser:
             )
         except pa.ArrowInvalid as error:
             raise Ragged from error
-        batches = table.combine_chunks().to_batches()
-        return _without_blank_rows(batches[0]) if table.num_rows else None
+        columns = [column.combine_chunks() for column in table.columns]
+        texts = _without_blank_rows(pa.record_batch(columns, schema=table.schema))
+        return texts, table.num_rows - len(texts)
 
     def typed(self, texts: pa.RecordBatch, kinds: pa.Schema) -> pa.RecordBatch:
         """Convert the columns that `kinds` names. Booleans and nulls become floats."""
@@ -139,7 +140,7 @@ def total_label(texts: pa.RecordBatch) -> str | None:
     return None
 
 
-def _without_blank_rows(texts: pa.RecordBatch) -> pa.RecordBatch | None:
+def _without_blank_rows(texts: pa.RecordBatch) -> pa.RecordBatch:
     """Spreadsheets save an empty row as nothing but delimiters."""
 
     def is_blank(cells: pa.Array) -> pa.Array:
@@ -147,5 +148,4 @@ def _without_blank_rows(texts: pa.RecordBatch) -> pa.RecordBatch | None:
 
     if not is_blank(texts.column(0)).true_count:
         return texts
-    kept = texts.filter(pc.invert(reduce(pc.and_, map(is_blank, texts.columns))))
-    return kept if len(kept) else None
+    return texts.filter(pc.invert(reduce(pc.and_, map(is_blank, texts.columns))))

@@ -12,9 +12,9 @@ import pyarrow as pa
 from streampca.errors import Error
 from streampca.settings import Csv
 from streampca.sources.base import Partition, Span, fingerprint
-from streampca.sources.text_cells import CellParser, Ragged, column_type, total_label
-from streampca.sources.text_dialect import Dialect, Record, records, settle
-from streampca.sources.text_pieces import (
+from streampca.sources.csv.cells import CellParser, Ragged, column_type, total_label
+from streampca.sources.csv.dialect import Dialect, settle
+from streampca.sources.csv.pieces import (
     MOST_ROW_BYTES,
     CutInsideQuotes,
     is_seekable,
@@ -22,6 +22,7 @@ from streampca.sources.text_pieces import (
     split_lines,
     utf8_stream,
 )
+from streampca.sources.csv.records import Record, records
 
 _SAMPLE_BYTES = 1 << 16
 _SAMPLE_LINES = 50
@@ -34,6 +35,7 @@ class Piece(NamedTuple):
     position: int  # in the decoded bytes
     content: bytes
     texts: pa.RecordBatch  # its rows' cells
+    blank: int  # how many rows of empty cells it had besides
 
 
 @dataclass(frozen=True)
@@ -100,16 +102,18 @@ class TextFile(Partition):
             yield Span(self, start, stop, max((stop - start) // self.row_bytes, 1))
 
     def pieces(self, span: Span) -> Iterator[Piece]:
-        """Yield each piece of a span that has rows."""
+        """Yield each piece of a span. Only the last may have no rows."""
         last = None
         for piece in self._pieces(span):
-            if last:
+            if last and len(last.texts) and len(piece.texts):
                 yield last
+            elif last:
+                kept = piece if len(piece.texts) else last
+                piece = kept._replace(blank=last.blank + piece.blank)
             last = piece
-        if last and span.stop in (_TO_THE_END, self.size):
-            last = self._without_total(last)
-        if last and len(last.texts):
-            yield last
+        if last:
+            ends_file = len(last.texts) and span.stop in (_TO_THE_END, self.size)
+            yield self._without_total(last) if ends_file else last
 
     def place(self, span: Span, row: int) -> str:
         """Find the line of a span's row, by reading the span again."""
@@ -126,8 +130,7 @@ class TextFile(Partition):
             size = None if span.stop == _TO_THE_END else span.stop - span.start
             try:
                 for content in pieces(stream, size, self.piece_bytes, self.dialect):
-                    if (texts := parser.texts(content)) is not None:
-                        yield Piece(position, content, texts)
+                    yield Piece(position, content, *parser.texts(content))
                     position += len(content)
             except Ragged as error:
                 raise self._ragged(position, content) from error

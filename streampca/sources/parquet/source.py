@@ -15,13 +15,13 @@ import pyarrow.parquet as pq
 from streampca.core.sizes import block_rows
 from streampca.core.workspace import Workspace
 from streampca.errors import reading
-from streampca.sources import parquet_batches
 from streampca.sources.agreement import Headers
 from streampca.sources.arrays import refuse_settings
 from streampca.sources.base import Block, Partition, Request, Source, Span, fingerprint
 from streampca.sources.columns import assign_roles, index_columns
 from streampca.sources.hive import hive_row, hive_table, with_hive
-from streampca.sources.parquet_memory import buffer_bytes, column_bytes
+from streampca.sources.parquet import batches
+from streampca.sources.parquet.memory import buffer_bytes, column_bytes, row_bytes
 from streampca.sources.paths import Found
 from streampca.sources.tables import table_schema, to_block
 from streampca.storage.locations import is_remote, open_file
@@ -30,7 +30,7 @@ from streampca.storage.stamps import MODEL_ID
 # Decoding a batch takes its values, their levels, and the block made from them.
 _BATCH_COPIES = 4
 _FOOTER_GROWTH = 12  # bytes in memory for each byte stored
-_KEY_BYTES = 64  # a guess, for each row
+_BATCH_LABEL_BYTES = 4 << 20
 
 
 @dataclass(frozen=True)
@@ -56,17 +56,17 @@ class ParquetSource(Source):
     scratch: str | None
     footer_bytes: int
     column_bytes: Sequence[int]  # to stream each column of the largest row group, falling
+    label_bytes: int  # in each row: a key may be a whole document
     spools: bool = False
 
     @property
     def read_bytes(self) -> int:
         tallest = max(high - low for file in self.partitions for low, high in self._bands(file))
         if self.spools:
-            held = sum(self.column_bytes[: parquet_batches.spool_width(len(self.column_bytes))])
+            held = sum(self.column_bytes[: batches.spool_width(len(self.column_bytes))])
         else:
-            held = min(tallest, self._most_whole_rows) * self._row_bytes + sum(
-                self.column_bytes[:2]
-            )
+            band = min(tallest, self._most_whole_rows) * self._row_bytes
+            held = band + sum(self.column_bytes[:2])
             if tallest > self._most_whole_rows:
                 held = max(held, sum(self.column_bytes))
         batch = _BATCH_COPIES * min(self._batch_rows, tallest) * self._row_bytes
@@ -103,11 +103,11 @@ class ParquetSource(Source):
         self, parquet: pq.ParquetFile, groups: list[int], names: list[str], rows: int
     ) -> Iterator[pa.RecordBatch]:
         size = -(-rows // -(-rows // self._batch_rows))  # Equal batches leave no short one.
-        if self.spools and len(names) > parquet_batches.COLUMNS_AT_ONCE:
-            return parquet_batches.spooled(parquet, groups, names, size, self.scratch)
+        if self.spools and len(names) > batches.COLUMNS_AT_ONCE:
+            return batches.spooled(parquet, groups, names, size, self.scratch)
         if self._is_whole(rows):
-            return parquet_batches.whole(parquet, groups, names, size)
-        return parquet_batches.streamed(parquet, groups, names, size)
+            return batches.whole(parquet, groups, names, size)
+        return batches.streamed(parquet, groups, names, size)
 
     def _is_whole(self, rows: int) -> bool:
         return rows <= self._most_whole_rows and not self.spools
@@ -117,12 +117,13 @@ class ParquetSource(Source):
 
     @property
     def _batch_rows(self) -> int:
-        return block_rows(len(self.schema.features), self.schema.dtype.itemsize)
+        rows = block_rows(len(self.schema.features), self.schema.dtype.itemsize)
+        return min(rows, _BATCH_LABEL_BYTES // max(self.label_bytes, 1) + 1)
 
     @property
     def _row_bytes(self) -> int:
         schema = self.schema
-        return len(schema.features) * schema.dtype.itemsize + _KEY_BYTES * len(schema.label_names)
+        return len(schema.features) * schema.dtype.itemsize + self.label_bytes
 
     @cached_property
     def _most_whole_rows(self) -> int:
@@ -166,6 +167,7 @@ def open_source(files: Sequence[Found], request: Request) -> ParquetSource:
             request.job.compute.scratch,
             _FOOTER_GROWTH * footer,
             sorted(sizes, reverse=True),
+            row_bytes(group, set(roles.labels)) if group else 0,
         )
 
 

@@ -122,3 +122,13 @@ def settle_numbers(
 
 def _other(mark: str) -> str:
     return "." if mark == "," else ","
+
+
+def is_numeric_column(cells: Sequence[str], markers: frozenset[str]) -> bool:
+    """At least half are numbers, or all but one word, which is likely to mark a gap.
+
+    The other cells are then errors, not a reason to drop the column.
+    """
+    present = [cell for cell in cells if cell not in markers]
+    words = [cell for cell in present if not looks_numeric(cell)]
+    return len(words) < len(present) and (2 * len(words) <= len(present) or len(set(words)) == 1)

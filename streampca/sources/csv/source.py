@@ -14,11 +14,11 @@ from streampca.sources.agreement import Headers
 from streampca.sources.arrays import refuse_settings
 from streampca.sources.base import Block, Request, Source, Span
 from streampca.sources.columns import assign_roles
+from streampca.sources.csv.file import TextFile
+from streampca.sources.csv.numbers import MARKERS
 from streampca.sources.hive import hive_row, hive_table, with_hive
 from streampca.sources.paths import Found
 from streampca.sources.tables import table_schema, to_block
-from streampca.sources.text_file import TextFile
-from streampca.sources.text_numbers import MARKERS
 from streampca.storage.stamps import csv_stamp
 
 _PIECE_COPIES = 20  # of two pieces: as read, cut, split, gathered, converted and stacked
@@ -49,32 +49,36 @@ class CsvSource(Source):
 
     def read(self, span: Span, workspace: Workspace, labels: Sequence[str]) -> Iterator[Block]:
         names, hive = self.schema.stored_names(labels), self.hive[span.partition.path]
-        for batch in self._spooled(span, self.spool) if self.spool else self._parsed(span, names):
-            yield to_block(with_hive(batch, hive, names), self.schema, labels, workspace)
+        for batch, blank in (
+            self._spooled(span, self.spool) if self.spool else self._parsed(span, names)
+        ):
+            block = to_block(with_hive(batch, hive, names), self.schema, labels, workspace)
+            yield replace(block, tally={"rows_blank": blank})
 
     def place(self, span: Span, row: int) -> str:
         return _file(span).place(span, row)
 
-    def _parsed(self, span: Span, names: Sequence[str]) -> Iterator[pa.RecordBatch]:
+    def _parsed(self, span: Span, names: Sequence[str]) -> Iterator[tuple[pa.RecordBatch, int]]:
         file = _file(span)
         parser, stored = file.parser, set(file.dialect.names)
         kinds = pa.schema(self.kinds.field(name) for name in names if name in stored)
         for piece in file.pieces(span):
-            yield parser.typed(piece.texts, kinds)
+            yield parser.typed(piece.texts, kinds), piece.blank
 
-    def _spooled(self, span: Span, folder: Path) -> Iterator[pa.RecordBatch]:
+    def _spooled(self, span: Span, folder: Path) -> Iterator[tuple[pa.RecordBatch, int]]:
         """Parse on the first pass, keeping the batches; read those on any later one."""
         name = hashlib.sha256(f"{span.partition.path}:{span.start}".encode()).hexdigest()
         if (folder / name).exists():
             with pa.OSFile(str(folder / name)) as kept:
-                yield from pa.ipc.open_stream(kept)
+                for batch, note in pa.ipc.open_stream(kept).iter_batches_with_custom_metadata():
+                    yield batch, int(note[b"blank"])
             return
         partial, writer = folder / f"{name}.partial", None
         with writing_scratch(str(folder.parent)), pa.OSFile(str(partial), "wb") as kept:
-            for batch in self._parsed(span, self.kinds.names):
+            for batch, blank in self._parsed(span, self.kinds.names):
                 writer = writer or pa.ipc.new_stream(kept, batch.schema)
-                writer.write_batch(batch)
-                yield batch
+                writer.write_batch(batch, {"blank": str(blank)})
+                yield batch, blank
         if writer:
             partial.rename(folder / name)
 
