@@ -16,7 +16,7 @@ from streampca.core.accumulate import Accumulator
 from streampca.core.batch import Batch
 from streampca.core.model import Model, Recipe
 from streampca.core.moments import Moments
-from streampca.core.precision import Imprecise
+from streampca.core.precision import Imprecise, first_precision
 from streampca.core.schema import Features, result_dtype
 from streampca.core.workspace import Workspace
 from streampca.settings import Monitor, Pca, Reading
@@ -52,7 +52,7 @@ def model_of(rows, cuts=(), confidence=0.99, **pca):
         return Model.solved(recipe, reduce(Moments.merge, parts))
 
     try:
-        return solved(result_dtype(rows.dtype))
+        return solved(first_precision(result_dtype(rows.dtype), len(features), recipe.pca))
     except Imprecise:
         return solved(np.float64)
 

@@ -5,10 +5,15 @@ import numpy as np
 from streampca.core.moments import Moments
 from streampca.core.spectrum import Spectrum, drawn_on
 from streampca.errors import Error
+from streampca.settings import Pca
 
 _FLOAT32_ROUNDING = 6e-8
-# A third of the 1e-5 promised: the estimate is empirical, not a bound.
-_TOLERANCE = 3e-6
+# Well under the 1e-5 promised, since the estimate is empirical and no bound: one direction has
+# erred by twice its estimate. In the discarded total, such misses average out.
+_KEPT_TOLERANCE, _DISCARDED_TOLERANCE = 2e-6, 3e-6
+# Each feature gives one sample of the rounding. With two or three, all may be small by chance,
+# and errors of 2e-5 were accepted.
+_FEWEST_FEATURES = 16
 
 
 class Imprecise(Error):
@@ -20,6 +25,12 @@ class Imprecise(Error):
             or "The moments were summed from float32 products, which are not accurate enough "
             "for these components. Ask for fewer, or fit again with pca.precision=float64."
         )
+
+
+def first_precision(dtype: np.dtype, n_features: int, pca: Pca) -> np.dtype:
+    """The type in which to try the products of rows whose results are of `dtype`."""
+    can_check = pca.precision == "auto" and n_features >= _FEWEST_FEATURES
+    return dtype if can_check else np.dtype(np.float64)
 
 
 def check_range(moments: Moments) -> None:
@@ -49,7 +60,7 @@ def check_precision(moments: Moments, spectrum: Spectrum) -> None:
     rounding = max(_FLOAT32_ROUNDING, np.abs(missed[used] / squares[used]).max())
     amounts = squares / spectrum.scale**2 / (moments.weight - 1)
     errors = rounding * drawn_on(spectrum.directions, amounts)
-    excess = errors - _TOLERANCE * spectrum.variances
-    d = spectrum.n_components
-    if not (excess[:d].max() <= 0 and excess[d:].sum() <= 0):
+    variances, d = spectrum.variances, spectrum.n_components
+    kept = (errors[:d] <= _KEPT_TOLERANCE * variances[:d]).all()
+    if not (kept and errors[d:].sum() <= _DISCARDED_TOLERANCE * variances[d:].sum()):
         raise Imprecise

@@ -5,6 +5,7 @@ from contextlib import ExitStack
 from dataclasses import replace
 
 from streampca.core.model import Model
+from streampca.core.precision import first_precision
 from streampca.core.schema import Column, Features
 from streampca.core.scoring import Restorer, Scorer
 from streampca.core.spectrum import check_size
@@ -65,7 +66,7 @@ def fit(job: Job) -> Summary:
 def plan(job: Job) -> Summary:
     """Describe what `run` would do, reading only metadata and a sample."""
     inputs, planned = _plan_fit(Request(job))
-    may_refit = planned.source.schema.dtype.itemsize == 4 and job.pca.precision == "auto"
+    schema = planned.source.schema
     return summary.of_input(inputs, planned, Counter()) | {
         "model_id": None,
         "rows": planned.rows,
@@ -73,7 +74,7 @@ def plan(job: Job) -> Summary:
         "n_components": job.pca.n_components,
         "explained_variance": None,
         "solver": "covariance",
-        "precision": "float32" if may_refit else "float64",
+        "precision": first_precision(schema.dtype, len(schema.features), job.pca).name,
         "passes": 2 if job.output.path else 1,
     }
 

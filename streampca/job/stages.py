@@ -10,7 +10,7 @@ from itertools import accumulate
 import numpy as np
 
 from streampca.core.model import Model, Recipe
-from streampca.core.precision import Imprecise
+from streampca.core.precision import Imprecise, first_precision
 from streampca.core.schema import Features
 from streampca.errors import Error, listing
 from streampca.execution.passes import Gathered, Passes, Transform
@@ -55,7 +55,7 @@ def fit_model(
     recipe: Recipe, dtype: np.dtype, gather: Callable[[np.dtype, str], Gathered]
 ) -> tuple[Model, Gathered]:
     """Fit in the input's precision, and again in float64 if that proves too coarse."""
-    gathered = gather(dtype if recipe.pca.precision == "auto" else FLOAT64, "Fitting")
+    gathered = gather(first_precision(dtype, len(recipe.features), recipe.pca), "Fitting")
     try:
         return solved(recipe, gathered), gathered
     except Imprecise:

@@ -29,7 +29,7 @@ def assert_promise(model, variances, dtype):
     dtype=st.sampled_from([np.float32, np.float64]),
     offset=st.sampled_from([0, 1e3, 1e7]),
     decades=st.sampled_from([0, 3, 9]),
-    d=st.integers(1, 8),
+    d=st.integers(1, 16),
     standardize=st.booleans(),
     sort=st.booleans(),
 )
@@ -37,7 +37,7 @@ def test_eigenvalues_hold_under_offsets_and_scales(
     seed, dtype, offset, decades, d, standardize, sort
 ):
     random = np.random.default_rng(seed)
-    rows = (sample(3_000, 8, seed, offset=offset) * 10 ** random.uniform(0, decades, 8)).astype(
+    rows = (sample(3_000, 16, seed, offset=offset) * 10 ** random.uniform(0, decades, 16)).astype(
         dtype
     )
     if sort:
@@ -57,7 +57,7 @@ def test_two_groups_of_features_a_billion_apart_keep_their_small_directions():
 
 
 def hard_rows(random, kind):
-    n, m = random.integers(50, 6_000), random.integers(2, 40)
+    n, m = random.integers(50, 6_000), random.integers(2, 60)
     rows = random.normal(size=(n, m))
     rotation = np.linalg.qr(random.normal(size=(m, m)))[0]
     if kind == "steep":
@@ -89,14 +89,25 @@ def test_float32_products_are_accepted_only_when_accurate(seed, kind):
     assert_promise(model, oracle.svd(rows)[0], np.float32)
 
 
+@pytest.mark.parametrize("m", [2, 3, 16])
+def test_few_correlated_features_of_few_values_keep_the_promise(m):
+    random = np.random.default_rng(m)
+    for _ in range(500):
+        causes = random.normal(size=(500, 1)) + random.uniform(0.02, 1) * random.normal(
+            size=(500, m)
+        )
+        rows = ((causes > 0) * random.uniform(0.1, 3, m)).astype(np.float32)
+        assert_promise(model_of(rows, n_components=m), oracle.svd(rows)[0], np.float32)
+
+
 def test_ordinary_float32_rows_need_no_second_pass():
     assert model_of(sample(20_000, 50, dtype=np.float32), n_components=10).moments.audit.any()
 
 
 @pytest.mark.parametrize("size", [1e-30, 1e-22, 1e20, 1e36])
 def test_float32_values_whose_squares_leave_its_range(size):
-    rows = (sample(500, 4) * size).astype(np.float32)
-    assert_allclose(model_of(rows, n_components=4).variances, oracle.svd(rows)[0], rtol=1e-5)
+    rows = (sample(500, 20) * size).astype(np.float32)
+    assert_allclose(model_of(rows, n_components=4).variances, oracle.svd(rows)[0][:4], rtol=1e-5)
 
 
 def test_float64_values_whose_squares_overflow_are_refused():

@@ -63,8 +63,8 @@ def test_score_says_when_the_model_overrules_the_job():
 
 
 def test_a_steep_float32_spectrum_is_fitted_again_in_float64():
-    rows = (sample(5_000, 3) * [1, 1, 1e-3] @ sample(3, 3, offset=0)).astype("f4")
-    summary = run(write_npy("in.npy", rows), 3)
+    rows = (sample(5_000, 16) * np.geomspace(1, 1e-2, 16) @ sample(16, 16, offset=0)).astype("f4")
+    summary = run(write_npy("in.npy", rows), 16)
     assert (summary["precision"], summary["rows_read"]) == ("float64", 5_000)
     assert_allclose(summary["component_variances"], oracle.svd(rows)[0], rtol=1e-7)
 
@@ -127,11 +127,11 @@ def test_merge_refuses_models_that_differ():
 
 
 def test_a_new_d_checks_float32_moments_again():
-    rows = sample(5_000, 4)
+    rows = sample(5_000, 16)
     rows[:, 3] = rows[:, 0] + 1e-3 * rows[:, 3]
     assert run(write_npy("in.npy", rows.astype("f4")), 1)["precision"] == "float32"
     with pytest.raises(Error, match=r"pca\.precision=float64"):
-        merge("model.pca", n_components=4)
+        merge("model.pca", n_components=16)
 
 
 def with_cell(value):

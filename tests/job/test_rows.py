@@ -57,9 +57,9 @@ def test_gaps_weights_and_groups_in_any_split(
     random = np.random.default_rng(seed)
     groups = random.integers(0, 3 if grouped else 1, 200)
     weights = random.integers(0, 4, 200) if weighted else np.ones(200, int)
-    rows = (sample(200, 4, seed, offset=offset) + 9 * groups[:, None]).astype(dtype)
+    rows = (sample(200, 16, seed, offset=offset) + 9 * groups[:, None]).astype(dtype)
     if missing != "error":
-        rows = with_gaps(rows, seed=seed)
+        rows = with_gaps(rows, 0.03, seed)
         rows[:60, 1] = np.nan  # Some blocks never see this feature.
     table = pa.table(columns(rows, n=weights, site=groups))
     pca = PCA(
@@ -72,7 +72,7 @@ def test_gaps_weights_and_groups_in_any_split(
     edges = [0, *sorted(cuts), 200]
 
     repeated = anomalies(np.repeat(rows, weights, axis=0), np.repeat(groups, weights), missing)
-    expected = oracle.svd(repeated, center=False)[0]
+    expected = oracle.svd(repeated, center=False)[0][:4]
     assert_allclose(
         pca.fit(table).explained_variance_, expected, rtol=1e-5 if dtype == np.float32 else 1e-9
     )
