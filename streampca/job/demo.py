@@ -49,7 +49,7 @@ def _write_readings(folder: Path, rows: int) -> None:
     for number, start in enumerate(range(0, rows, _FILE_ROWS)):
         n = min(_FILE_ROWS, rows - start)
         readings = random.standard_normal((n, _FEATURES), np.float32)
-        readings *= 0.4
+        readings *= 0.5
         readings += random.standard_normal((n, _CAUSES), np.float32) @ effects
         readings += levels
         np.save(folder / f"part-{number}.npy", readings)

@@ -44,7 +44,9 @@ def _tests(name: str, column: pa.Array, low: str | None, high: str | None) -> It
             if low is not None:
                 yield pc.greater_equal(times, _instant(np.datetime64(low), times.type))
             if high is not None:  # To the end of that day, month or year.
-                yield pc.less(times, _instant(np.datetime64(high) + 1, times.type))
+                last = np.datetime64(high)
+                after = last + np.timedelta64(1, np.datetime_data(last.dtype))
+                yield pc.less(times, _instant(after, times.type))
             return
         if low != high and not is_numeric(kind) and all(map(str.isdigit, ends)):
             column = column.cast(pa.float64())  # Hours 02 to 11, in folders' names.
