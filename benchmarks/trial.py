@@ -34,11 +34,20 @@ def resident(field: str = "VmHWM") -> int:
     return 1024 * int(re.search(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[1])
 
 
+def _warm(path):
+    """Bring an input into the page cache, which may have let it go since the last trial."""
+    for file in filter(Path.is_file, [path, *path.rglob("*")]):
+        with file.open("rb", buffering=0) as content:
+            while content.read(1 << 20):
+                pass
+
+
 def _measure(contestant, name, path, options):
     job, workload, path = CONTESTANTS[contestant], WORKLOADS[name], Path(path)
     output = path.with_name(f"scores.{workload.suffix}".replace(".csv", ".parquet"))
     for each in (workload.prepare(path.parent, TINY), path):
         remove(output)
+        _warm(each)
         began = time.perf_counter()
         variances = job(workload, each, output, **options)
         seconds = time.perf_counter() - began

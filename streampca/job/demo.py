@@ -45,7 +45,7 @@ def _write_readings(folder: Path, rows: int) -> None:
     strengths = np.linspace(1, 0.6, _CAUSES)[:, None]
     effects = (strengths * random.standard_normal((_CAUSES, _FEATURES))).astype(np.float32)
     # Far from zero, as sensors are: summing raw squares in float32 would lose the variance.
-    levels = random.uniform(1_000, 10_000, _FEATURES).astype(np.float32)
+    levels = random.uniform(100, 1_000, _FEATURES).astype(np.float32)
     for number, start in enumerate(range(0, rows, _FILE_ROWS)):
         n = min(_FILE_ROWS, rows - start)
         readings = random.standard_normal((n, _FEATURES), np.float32)

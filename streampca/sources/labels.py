@@ -45,7 +45,7 @@ def _tests(name: str, column: pa.Array, low: str | None, high: str | None) -> It
                 yield pc.greater_equal(times, _instant(np.datetime64(low), times.type))
             if high is not None:  # To the end of that day, month or year.
                 last = np.datetime64(high)
-                after = last + np.timedelta64(1, np.datetime_data(last.dtype))
+                after = last + np.ones(1, last.dtype.name.replace("datetime", "timedelta"))[0]
                 yield pc.less(times, _instant(after, times.type))
             return
         if low != high and not is_numeric(kind) and all(map(str.isdigit, ends)):

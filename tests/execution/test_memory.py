@@ -65,6 +65,15 @@ def test_input_larger_than_the_budget_stays_under_it(layout):
 
 
 @linux_only
+def test_embeddings_in_row_groups_stay_within_the_plan():
+    lists = pa.FixedSizeListArray.from_arrays(noise(200_000, 500).ravel(), 500)
+    write_table("in.parquet", {"e": lists}, row_group_size=25_000)
+    for memory in (512e6, 1e9):
+        peak, planned = peak_and_plan("in.parquet", "s.zarr", int(memory))
+        assert peak <= planned <= memory
+
+
+@linux_only
 def test_ten_times_the_rows_take_the_same_memory():
     rows = noise(200_000, 100)
     run(write_npy("in/0.npy", rows), 8, "s.parquet")  # Compiling would raise the first peak.

@@ -174,3 +174,24 @@ def test_a_damaged_file_is_named(damage):
     Path("in/1.parquet").write_bytes(damage(Path("in/0.parquet").read_bytes()))
     with pytest.raises(Error, match=r"1\.parquet.*truncated or damaged"):
         run("in")
+
+
+@pytest.mark.parametrize("checksums", [False, True])
+def test_large_lists_are_checked_like_small_ones(checksums):
+    rows = sample(8_000, 16)
+    options = {"write_page_checksum": checksums, "use_dictionary": False, "compression": "none"}
+    lists = rows.tolist()
+    lists[7_000], lists[7_001] = None, [None] * 16
+    write_table("in.parquet", {"id": range(8_000), "e": lists}, row_group_size=5_000, **options)
+    summary = run("in.parquet", 2, "out.parquet", missing="drop")
+    expected = oracle.svd(np.delete(rows, [7_000, 7_001], axis=0))[0][:2]
+    assert_allclose(summary["component_variances"], expected, rtol=1e-9)
+    assert pq.read_table("out.parquet")["id"].to_pylist() == list(range(8_000))
+
+    content = Path("in.parquet").read_bytes()
+    cell = content.index(rows[999, 0].tobytes())
+    # Only a checksum can show a changed cell; any reader must notice lost bytes.
+    damaged = content[:cell] + (bytes(8) if checksums else b"") + content[cell + 8 :]
+    Path("in.parquet").write_bytes(damaged)
+    with pytest.raises(Error, match="truncated or damaged"):
+        run("in.parquet", missing="drop")

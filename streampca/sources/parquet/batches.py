@@ -1,8 +1,9 @@
-"""Three ways to decode row groups into the same batches, at different costs in memory."""
+"""Four ways to decode row groups into the same batches, at different costs in memory."""
 
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
+from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -25,6 +26,31 @@ def whole(
     for some in (names[low : low + step] for low in range(0, len(names), step)):
         columns += file.read_row_groups(groups, some, use_threads=False).select(some).columns
     yield from pa.table(columns, names=list(names)).combine_chunks().to_batches(size)
+
+
+def by_polars(
+    file: pq.ParquetFile,
+    groups: Sequence[int],
+    names: Sequence[str],
+    size: int,
+    path: Path,
+    start: int,
+    lists: Sequence[str],
+) -> Iterator[pa.RecordBatch]:
+    """Hold all the rows, with Polars decoding the `lists`: it takes half of Arrow's time."""
+    import polars as pl
+
+    rows = sum(file.metadata.row_group(group).num_rows for group in groups)
+    scan = pl.scan_parquet(path, glob=False, hive_partitioning=False, parallel="none")
+    try:
+        table = scan.slice(start, rows).select(lists).collect().to_arrow()
+    except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
+        raise OSError(str(error).partition("\n")[0]) from error
+    for name in set(names) - set(lists):
+        table = table.append_column(
+            name, file.read_row_groups(groups, [name], use_threads=False)[name]
+        )
+    yield from table.combine_chunks().to_batches(size)
 
 
 def streamed(

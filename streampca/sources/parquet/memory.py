@@ -14,6 +14,7 @@ from streampca.storage.locations import is_remote
 
 _USUAL_PAGE = 1 << 20
 _LEAST_CELL = 32
+_NEXT_INTEGER = 0x15  # Thrift's tag
 
 
 def buffer_bytes(path: Path, n_columns: int) -> int:
@@ -39,6 +40,11 @@ def column_bytes(
         )
 
 
+def has_checksums(file: IO[bytes], group: pq.RowGroupMetaData) -> bool:
+    """In a page's header, a checksum is the field after the two sizes."""
+    return _header(file, group.column(0).data_page_offset)[6:7] == [_NEXT_INTEGER]
+
+
 def row_bytes(group: pq.RowGroupMetaData, names: Collection[str]) -> int:
     """Estimate the decoded size of these columns in one row. Dictionaries hide some of it."""
     stored = sum(chunk.total_uncompressed_size for chunk in _chunks(group, names))
@@ -52,10 +58,13 @@ def _chunks(group: pq.RowGroupMetaData, names: Collection[str]) -> Iterator[pq.C
 
 
 def _page_size(file: IO[bytes], position: int) -> int:
-    """A page header opens with its type and its uncompressed size, each a tag and a number."""
+    return sum(_header(file, position)[3:4]) >> 1
+
+
+def _header(file: IO[bytes], position: int) -> list[int]:
+    """A page header opens with its type and two sizes, each a tag and a doubled number."""
     file.seek(position)
-    numbers = list(_varints(file.read(24)))
-    return numbers[3] >> 1 if len(numbers) > 3 else 0
+    return list(_varints(file.read(24)))
 
 
 def _varints(data: bytes) -> Iterator[int]:

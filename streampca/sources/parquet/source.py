@@ -21,7 +21,7 @@ from streampca.sources.base import Block, Partition, Request, Source, Span, fing
 from streampca.sources.columns import assign_roles, index_columns
 from streampca.sources.hive import hive_row, hive_table, with_hive
 from streampca.sources.parquet import batches
-from streampca.sources.parquet.memory import buffer_bytes, column_bytes, row_bytes
+from streampca.sources.parquet.memory import buffer_bytes, column_bytes, has_checksums, row_bytes
 from streampca.sources.paths import Found
 from streampca.sources.tables import table_schema, to_block
 from streampca.storage.locations import is_remote, open_file
@@ -30,6 +30,8 @@ from streampca.storage.stamps import MODEL_ID
 # Decoding a batch takes its values, their levels, and the block made from them.
 _BATCH_COPIES = 4
 _FOOTER_GROWTH = 12  # bytes in memory for each byte stored
+_POLARS_BYTES = 100_000_000  # its library, and what its allocator keeps
+_POLARS_BANDS = range(256 << 10, 64 << 20)  # worth its import, and small enough to hold
 _BATCH_LABEL_BYTES = 4 << 20
 
 
@@ -57,18 +59,13 @@ class ParquetSource(Source):
     footer_bytes: int
     column_bytes: Sequence[int]  # to stream each column of the largest row group, falling
     label_bytes: int  # in each row: a key may be a whole document
+    polars: bool  # whether it may decode the features
     spools: bool = False
 
     @property
     def read_bytes(self) -> int:
-        tallest = max(high - low for file in self.partitions for low, high in self._bands(file))
-        if self.spools:
-            held = sum(self.column_bytes[: batches.spool_width(len(self.column_bytes))])
-        else:
-            band = min(tallest, self._most_whole_rows) * self._row_bytes
-            held = band + sum(self.column_bytes[:2])
-            if tallest > self._most_whole_rows:
-                held = max(held, sum(self.column_bytes))
+        heights = {high - low for file in self.partitions for low, high in self._bands(file)}
+        tallest, held = max(heights), max(map(self._held_bytes, heights))
         batch = _BATCH_COPIES * min(self._batch_rows, tallest) * self._row_bytes
         return self.footer_bytes + batch + held
 
@@ -92,7 +89,7 @@ class ParquetSource(Source):
             needed = set(names)
             wanted = [name for name in parquet.schema_arrow.names if name in needed]
             for start, stop in bands:
-                for batch in self._batches(parquet, file.groups(start, stop), wanted, stop - start):
+                for batch in self._batches(file, parquet, wanted, start, stop):
                     yield to_block(with_hive(batch, file.hive, names), schema, labels, workspace)
                     start += len(batch)
                 batch = None  # It keeps its whole band in memory.
@@ -100,14 +97,38 @@ class ParquetSource(Source):
                     raise OSError(f"its rows end at {start:,}, but its footer says {stop:,}")
 
     def _batches(
-        self, parquet: pq.ParquetFile, groups: list[int], names: list[str], rows: int
+        self, file: ParquetFile, parquet: pq.ParquetFile, names: list[str], start: int, stop: int
     ) -> Iterator[pa.RecordBatch]:
+        groups, rows = file.groups(start, stop), stop - start
         size = -(-rows // -(-rows // self._batch_rows))  # Equal batches leave no short one.
         if self.spools and len(names) > batches.COLUMNS_AT_ONCE:
             return batches.spooled(parquet, groups, names, size, self.scratch)
+        if self._is_for_polars(rows):
+            lists = self.schema.stored_names(())
+            return batches.by_polars(parquet, groups, names, size, file.path, start, lists)
         if self._is_whole(rows):
             return batches.whole(parquet, groups, names, size)
         return batches.streamed(parquet, groups, names, size)
+
+    def _held_bytes(self, rows: int) -> int:
+        """What the way that `_batches` takes for so many rows holds."""
+        if self.spools:
+            return sum(self.column_bytes[: batches.spool_width(len(self.column_bytes))])
+        if self._is_for_polars(rows):
+            return _POLARS_BYTES + 2 * rows * self._row_bytes
+        if self._is_whole(rows):
+            return rows * self._row_bytes + sum(self.column_bytes[:2])
+        return sum(self.column_bytes)
+
+    def _is_for_polars(self, rows: int) -> bool:
+        # It parses the footer for each band, so that must be small beside the band.
+        size = rows * self._row_bytes
+        return (
+            self.polars
+            and not self.spools
+            and size in _POLARS_BANDS
+            and self.footer_bytes < size / 8
+        )
 
     def _is_whole(self, rows: int) -> bool:
         return rows <= self._most_whole_rows and not self.spools
@@ -168,7 +189,22 @@ def open_source(files: Sequence[Found], request: Request) -> ParquetSource:
             _FOOTER_GROWTH * footer,
             sorted(sizes, reverse=True),
             row_bytes(group, set(roles.labels)) if group else 0,
+            # Polars would not verify checksums, and has its own idea of credentials.
+            _are_float_lists(table, roles.features)
+            and not is_remote(path)
+            and not (group and has_checksums(file, group)),
         )
+
+
+def _are_float_lists(table: pa.Schema, names: Sequence[str]) -> bool:
+    """Plainly named ones: Polars takes `*` and `^…$` for patterns."""
+    lists, floats = (
+        (pa.ListType, pa.LargeListType, pa.FixedSizeListType),
+        (pa.float32(), pa.float64()),
+    )
+    kinds = (table.field(name).type for name in names)
+    plain = not any(name == "*" or name.startswith("^") for name in names)
+    return plain and all(isinstance(kind, lists) and kind.value_type in floats for kind in kinds)
 
 
 def _column(files: Sequence[ParquetFile], name: str) -> Iterator[pa.Array]:
