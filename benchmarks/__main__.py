@@ -60,15 +60,16 @@ def peers(folder, workloads, contestants, gigabytes, repeats):
 @folder_option
 @workload_option
 @click.option("--memory", default="512MB")
+@click.option("--repeats", default=3)
 @click.argument("gigabytes", nargs=-1, type=float, required=True)
-def scale(folder, workloads, memory, gigabytes):
+def scale(folder, workloads, memory, repeats, gigabytes):
     """Run streampca within a budget on inputs of several sizes, deleting each afterwards."""
     _header("workload", *(f"{size:g} GB" for size in gigabytes))
     for workload in workloads:
         cells = []
         for size in gigabytes:
             path = _prepared(workload, folder / "scale", size)
-            trials = [trial("streampca", workload, path, memory=memory) for _ in range(3)]
+            trials = [trial("streampca", workload, path, memory=memory) for _ in range(repeats)]
             cells.append(_cell(min(trials, key=lambda t: t["seconds"])))
             remove(path), remove(truth_path(path))
         _row(workload, *cells)
