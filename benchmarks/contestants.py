@@ -63,12 +63,14 @@ def sklearn_incremental(workload, path, output):
 
 
 def dask_ml(workload, path, output):
+    import dask
     from dask_ml.decomposition import PCA
 
     reader = Reader(workload, path)
     with threadpool_limits(1):
         fit = PCA(workload.components, svd_solver="full").fit(reader.lazy())
-    return _score_in_parallel(reader, output, fit.mean_, fit.components_, fit.explained_variance_)
+        solution = dask.compute(fit.mean_, fit.components_, fit.explained_variance_)
+    return _score_in_parallel(reader, output, *solution)
 
 
 def xeofs(workload, path, output):
