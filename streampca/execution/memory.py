@@ -55,7 +55,7 @@ class Footprint:
         m, d = needs.n_features, needs.n_components
         matrix, block = 8 * m * m, 8 * m * rows
         tile = 8 * m * min(tile_rows(m, 8), rows)
-        reading = self.read_bytes + block * (1 + 3 * needs.copies + 3 * needs.imputes) + tile
+        reading = self.read_bytes + block * (1 + 3 * needs.copies) + tile
         summary = matrix + self._group_bytes
         workers = slots if self.in_processes else 0
         base = (1 + workers) * needs.process_bytes
@@ -64,7 +64,8 @@ class Footprint:
         stages = []
         if needs.fits:
             # A task holds its sum, a float32 product, and at times an earlier sum and their merge.
-            summing = slots * (reading + 3.5 * summary) + self._waiting * summary
+            filling = 3 * block * needs.imputes
+            summing = slots * (reading + filling + 3.5 * summary) + self._waiting * summary
             stages += [summing, (_SOLVE_MATRICES - 1) * matrix + summary]
         if d:
             # Doubtful rows are copied, widened and scored a second time.

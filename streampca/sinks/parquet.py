@@ -38,14 +38,15 @@ class ParquetSink(Sink):
         layout, path = self.layout, self.path / f"part-{part:05}.parquet"
         keys = layout.keys or pa.schema([])
         scalars = [variable.name for variable in layout.variables if not variable.shape]
-        # Floats barely compress, and nobody filters on a range of one score.
+        texts = [field.name for field in keys if not pa.types.is_primitive(field.type)]
+        # Numbers barely compress, and nobody filters on a range of one score.
         with (
             open_file(path, "wb") if is_remote(path) else pa.OSFile(str(path), "wb") as file,
             pq.ParquetWriter(
                 file,
                 arrow_schema(layout),
                 use_dictionary=False,
-                compression=dict.fromkeys(keys.names, "snappy") or "none",
+                compression=dict.fromkeys(texts, "snappy") or "none",
                 write_statistics=keys.names + scalars,
                 write_batch_size=8192,
             ) as writer,
