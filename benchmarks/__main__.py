@@ -129,7 +129,7 @@ def estimator_(folder, kinds, gigabytes):
 @workload_option
 @click.argument("gigabytes", nargs=-1, type=float, required=True)
 def s3(folder, workloads, gigabytes):
-    """Run the whole job within 512MB on an S3 server on loopback, beside two bare downloads."""
+    """Run the whole job within 1GB on an S3 server on loopback, beside two bare downloads."""
     _header(
         "workload", *(f"{size:g} GB{what}" for size in gigabytes for what in ("", ", downloads"))
     )
@@ -139,7 +139,7 @@ def s3(folder, workloads, gigabytes):
             path = _prepared(workload, folder, size)
             with object_store.serving(WORKLOADS[workload].prepare(folder, TINY), path) as bucket:
                 cells.append(
-                    _cell(trial("streampca", workload, path, memory="512MB", bucket=bucket))
+                    _cell(trial("streampca", workload, path, memory="1GB", bucket=bucket))
                 )
                 cells.append(f"{object_store.download_seconds(f'{bucket}/{path.name}'):.2f} s")
         _row(workload, *cells)

@@ -34,6 +34,10 @@ def resident(field: str = "VmHWM") -> int:
     return 1024 * int(re.search(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[1])
 
 
+def _size(path):
+    return sum(each.stat().st_size for each in [path, *path.rglob("*")])
+
+
 def _warm(path):
     """Bring an input into the page cache, which may have let it go since the last trial."""
     for file in filter(Path.is_file, [path, *path.rglob("*")]):
@@ -47,7 +51,8 @@ def _measure(contestant, name, path, options):
     output = path.with_name(f"scores.{workload.suffix}".replace(".csv", ".parquet"))
     for each in (workload.prepare(path.parent, TINY), path):
         remove(output)
-        _warm(each)
+        if _size(each) < 8e9:  # The cache cannot hold a larger one.
+            _warm(each)
         began = time.perf_counter()
         variances = job(workload, each, output, **options)
         seconds = time.perf_counter() - began
