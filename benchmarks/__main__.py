@@ -138,9 +138,7 @@ def s3(folder, workloads, gigabytes):
         for size in gigabytes:
             path = _prepared(workload, folder, size)
             with object_store.serving(WORKLOADS[workload].prepare(folder, TINY), path) as bucket:
-                cells.append(
-                    _cell(trial("streampca", workload, path, memory="1GB", bucket=bucket))
-                )
+                cells.append(_cell(trial("streampca", workload, path, memory="1GB", bucket=bucket)))
                 cells.append(f"{object_store.download_seconds(f'{bucket}/{path.name}'):.2f} s")
         _row(workload, *cells)
 
