@@ -22,7 +22,7 @@ Command = Callable[..., None]
 _FLAGS = {
     "pca.n_components": ("-d", "--components", "N", "A count, or a share of the variance (0.95)."),
     "model": ("-m", "--model", "FILE", "The model file."),
-    "output.path": ("-o", "--output", "PATH", "Where rows go: .parquet, .zarr, .npy or .csv."),
+    "output.path": ("-o", "--output", "PATH", "Where rows go: .parquet, .zarr, .nc, .npy or .csv."),
 }
 
 
@@ -164,10 +164,10 @@ def merge(models: tuple[str, ...], as_json: bool, **options: Any) -> None:
 
 @commands.command()
 @click.argument("model")
-@click.option("-o", "--output", required=True, metavar="FILE", help=".npz, or .csv for loadings.")
+@click.option("-o", "--output", required=True, metavar="FILE", help=".npz, .csv or .nc.")
 @_printing
 def export(model: str, output: str, as_json: bool) -> None:
-    """Write a model for programs that have only NumPy."""
+    """Write a model for serving (.npz), as loadings (.csv) or as maps (.nc)."""
     from streampca.job.export import export
 
     _show(export(model, output), as_json)

@@ -18,6 +18,8 @@ from pydantic import (
     Field,
     PlainValidator,
     ValidationError,
+    ValidatorFunctionWrapHandler,
+    WrapValidator,
     model_validator,
 )
 from pydantic_core import ErrorDetails
@@ -72,6 +74,13 @@ def _scheduler(name: str) -> str:
         "should be threads, processes, a scheduler's address (tcp://host:8786) "
         "or a scheduler file that exists"
     )
+
+
+def _standardizing(value: object, validate: ValidatorFunctionWrapHandler) -> Any:
+    try:
+        return validate(value)
+    except ValidationError:
+        raise ValueError("should be true, false or variable") from None
 
 
 def _count_or_share(value: object) -> int | float | None:
@@ -136,7 +145,7 @@ class Csv(Section):
 class Reading(Section):
     """How to turn stored data into features and keys. A model remembers these."""
 
-    variable: str | None = None
+    variable: Annotated[Names, Field(min_length=1)] | None = None
     columns: Names | None = None
     exclude: Names = ()
     keys: Names | None = None
@@ -148,17 +157,19 @@ class Reading(Section):
 class Input(Reading):
     path: Annotated[tuple[Location, ...], BeforeValidator(_as_tuple)] = ()
     select: Select = {}
+    sample_dims: Annotated[Names, Field(min_length=1)] | None = None
     row_weights: str | None = None
+    feature_weights: str | None = None
 
 
 class Pca(Section):
     n_components: Annotated[int | float | None, PlainValidator(_count_or_share)] = 0.95
     center: bool = True
     center_by: str | None = None
-    standardize: bool = False
+    standardize: Annotated[bool | Literal["variable"], WrapValidator(_standardizing)] = False
     whiten: bool = False
     normalize: bool = False
-    solver: Literal["auto", "covariance"] = "auto"
+    solver: Literal["auto", "covariance", "gram", "krylov"] = "auto"
     precision: Literal["auto", "float64"] = "auto"
 
     @model_validator(mode="after")
@@ -170,7 +181,7 @@ class Pca(Section):
 
 class Monitor(Section):
     confidence: Annotated[float, Field(ge=0.5, lt=1)] = 0.99
-    limits: Literal["auto", "theory"] = "auto"
+    limits: Literal["auto", "theory", "empirical"] = "auto"
 
 
 class Output(Section):
@@ -194,6 +205,11 @@ class Job(Section):
     model: Location | None = None
     output: Output = Output()
     compute: Compute = Compute()
+
+    @property
+    def scores(self) -> bool:
+        """Whether `run` has a use for the rows' scores."""
+        return bool(self.output.path)
 
 
 S = TypeVar("S", bound=Section)

@@ -34,14 +34,20 @@ def plan_text(summary: Mapping[str, Any]) -> str:
     about = "" if summary["rows_exact"] else "about "
     each = " for each worker" if summary["scheduler"] == "cluster" else ""
     refit = " (one more if float32 proves too coarse)" if summary["precision"] == "float32" else ""
+    passes = f"{summary['passes']}{refit}"
+    if summary["solver"] == "gram":
+        passes = f"{summary['passes']}, and three over a copy in compute.scratch"
+    elif summary["solver"] == "krylov":
+        passes = "one for each product, until the residuals are small: usually 10 to 100"
     memory, budget = size_text(summary["memory"]), size_text(summary["memory_budget"])
     lines = {
         "shape": f"{about}{summary['rows']:,} rows × {summary['features']:,} features",
         "features": listing(summary["feature_columns"]),
         "keys": listing(summary["keys"]) or "none",
         "left out": listing(summary["left_out"]) or "none",
-        "solver": f"{summary['solver']}, with {summary['precision']} products",
-        "passes": f"{summary['passes']}{refit}",
+        "solver": f"{summary['solver']}, with {summary['precision']} products: "
+        f"{summary['solver_reason']}",
+        "passes": passes,
         "partitions": f"{summary['partitions']:,}",
         "blocks": f"{summary['blocks']:,}",
         "tasks": f"{summary['tasks']:,}",

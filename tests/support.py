@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import warnings
 from functools import reduce
 from pathlib import Path
 
@@ -79,6 +80,16 @@ def write_npy(path, rows):
     return str(path)
 
 
+def write_anndata(path, matrix, obs=None, var=None, layers=None, **options):
+    import anndata
+
+    data = anndata.AnnData(matrix, obs, var, layers=layers)
+    with warnings.catch_warnings():  # It speaks of its own future defaults.
+        warnings.simplefilter("ignore")
+        data.write_zarr(path) if path.endswith(".zarr") else data.write_h5ad(path, **options)
+    return path
+
+
 def run(path, d=2, output=None, model="model.pca", pca=None, compute=None, **reading):
     job = {"input": {"path": path, **reading}, "pca": {"n_components": d, **(pca or {})}}
     return streampca.run(job | {"model": model, "output": {"path": output}, "compute": compute})
@@ -95,6 +106,8 @@ def read_scores(path):
         return {"scores": np.load(path)}
     if path.endswith(".zarr"):
         return {name: each.values for name, each in xr.open_zarr(path).variables.items()}
+    if path.endswith(".nc"):
+        return {name: each.values for name, each in xr.load_dataset(path).variables.items()}
     table = pyarrow.csv.read_csv(path) if path.endswith(".csv") else pq.read_table(path)
     found = {name: table[name].to_numpy() for name in table.column_names}
     return found | {"scores": np.column_stack([found[n] for n in found if n.startswith("pc")])}

@@ -4,12 +4,13 @@ import numpy as np
 import pandas as pd
 import pyarrow.parquet as pq
 import pytest
+import xarray as xr
 import zarr
 from numpy.testing import assert_allclose
 
 import streampca
 from tests import oracle
-from tests.support import fitted, run
+from tests.support import fitted, read_scores, run
 
 
 @pytest.fixture(params=["as it is", "parquet", "zarr"])
@@ -72,7 +73,8 @@ def test_pls_toolbox_limits(converted):
     t2 = [4.1596151, 6.8527143, 9.40913034, 12.01947857, 14.76453307]
     for d in range(1, 6):
         pca = {"n_components": d, "standardize": True}
-        summary = streampca.run({"input": path, "pca": pca, "monitor": {"confidence": 0.95}})
+        monitor = {"confidence": 0.95, "limits": "theory"}
+        summary = streampca.run({"input": path, "pca": pca, "monitor": monitor})
         assert_allclose([summary["q_limit"], summary["t2_limit"]], [q[d - 1], t2[d - 1]], atol=1e-6)
 
 
@@ -155,3 +157,72 @@ def test_apache_parquet_files_read_as_in_pyarrow(public_data):
         )
     assert refused.keys() == UNUSABLE.keys()
     assert all(UNUSABLE[name] in message for name, message in refused.items())
+
+
+@pytest.mark.parametrize("solver", ["covariance", "gram", "krylov"])
+@pytest.mark.parametrize(
+    ("weights", "shares"),
+    [("sqrt_coslat", [0.4898629, 0.1291875, 0.0713110]), (None, [0.4600997, 0.1317273, 0.0758773])],
+)
+def test_eofs_of_pacific_winter_temperatures(public_data, solver, weights, shares):
+    path = public_data / "climate/sst_ndjfm_anom.nc"
+    summary = run(path, 3, "s.nc", feature_weights=weights, pca={"solver": solver})
+    assert_allclose(summary["component_shares"], shares, atol=1e-7)
+    assert summary["masked_cells"] == 90
+    assert (read_scores("s.nc")["time"] == xr.load_dataset(path).time.values).all()
+
+
+@pytest.mark.filterwarnings("ignore:variable .* has non-conforming")
+def test_era_interims_three_packed_variables(public_data):
+    path, how = public_data / "climate/eraint_uvz.nc", {"standardize": "variable"}
+    summary = run(
+        path, 4, "s.nc", variable=["z", "u", "v"], sample_dims=["month", "level"], pca=how
+    )
+    parts = [each.values.reshape(6, -1) for each in xr.load_dataset(path).values()]
+    rows = np.hstack([part / np.sqrt(part.var(axis=0, ddof=1).sum()) for part in parts])
+    assert_allclose(summary["component_variances"], oracle.svd(rows)[0][:4], rtol=1e-9)
+    assert (summary["solver"], xr.load_dataset("s.nc").q.dims) == ("gram", ("month", "level"))
+
+
+def test_a_curved_grid_in_a_calendar_without_leap_years(public_data):
+    path = public_data / "climate/rasm_subset_xeofs.nc"
+    air = xr.load_dataset(path).Tair
+    run(path, 3, "s.zarr", feature_weights="sqrt_coslat", pca={"center_by": "time.month"})
+    anomalies = air.groupby("time.month") - air.groupby("time.month").mean()
+    rows = (anomalies * np.sqrt(np.cos(np.radians(air.yc)))).values.reshape(36, -1)
+    scores = xr.open_zarr("s.zarr").scores
+    assert_allclose(scores, oracle.scored(rows[:, ~np.isnan(rows[0])], 3)[0], atol=1e-9)
+    assert (scores.time.values == air.time.values).all()
+    xr.testing.assert_identical(streampca.load("model.pca").to_xarray().xc, air.xc)
+
+
+@pytest.mark.parametrize("solver", ["covariance", "gram", "krylov"])
+@pytest.mark.parametrize(
+    ("name", "variances"),
+    [
+        ("pbmc68k_raw", [62.278958, 25.614674, 12.767699]),
+        ("pbmc-small-x-csr", [7.7666903, 2.6068468]),
+        ("pbmc-small-x-csc", [7.7666903, 2.6068468]),
+        ("subset_100_100", [0.091328354]),
+    ],
+)
+def test_blood_cells(public_data, solver, name, variances):
+    path = public_data / f"singlecell/{name}.h5ad"
+    summary = run(path, len(variances), "s.parquet", pca={"solver": solver})
+    assert_allclose(summary["component_variances"], variances, rtol=1e-6)
+    assert pd.read_parquet("s.parquet")[summary["keys"][0]].is_unique
+
+
+def test_tennessee_eastmans_missed_detections(public_data):
+    folder = public_data / "tep"
+    pca = streampca.PCA(11, standardize=True).fit(np.loadtxt(folder / "d00.dat").T[-480:])
+    normal, table = (
+        pca.diagnose(folder / "d00_te.dat"),
+        pd.read_csv(folder / "missed_detection.csv"),
+    )
+    assert table.shape == (21, 3)
+    for _, row in table.rename(columns=str.lower).iterrows():
+        found = pca.diagnose(folder / f"d{int(row.iloc[0]):02}_te.dat")
+        for name in ("q", "t2"):
+            missed = (found[name].values[160:] <= np.sort(normal[name].values)[-10]).mean()
+            assert missed == pytest.approx(row[name], abs=0.002)

@@ -5,24 +5,27 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import DTypeLike
 
+from streampca.core import triangle as triangles
 from streampca.core.batch import Batch, check_finite
 from streampca.core.gaps import Gaps
-from streampca.core.moments import UNGROUPED, Means, Moments, add_outer_products
+from streampca.core.moments import Means, Moments
 from streampca.core.native import compiled, syrk
-from streampca.core.sizes import tile_rows
-from streampca.core.tiles import kernel_input, shaped
+from streampca.core.sizes import RUN_TILES, tile_rows
+from streampca.core.sparse import Sparse
+from streampca.core.tiles import kernel_input
+from streampca.core.triangle import add_outer_products, add_strip
 from streampca.core.workspace import Array, Workspace
 
-# Bounds both the list of tiles and the length of any one running sum.
-_TILES_PER_RUN = 256
+_WAITING_CELLS = 1 << 17  # of the means that wait to be pooled
 _UNWEIGHTED = np.zeros(0)
 
 
 class Accumulator:
-    """Sums x and xxᵀ about each tile's own mean, so that no offset can cancel the variance.
+    """Sums x and xxᵀ about each segment's own mean, so that no offset can cancel the variance.
 
-    The products are taken in `dtype` and summed in float64. With `imputes`, NaN is a missing
-    cell; otherwise it is an error.
+    A segment is some rows of one block and one group. Segments fill a tile, so that small files
+    and small groups cost no more products than large ones. The products are taken in `dtype` and
+    summed in float64. With `imputes`, NaN is a missing cell; otherwise it is an error.
     """
 
     def __init__(
@@ -32,8 +35,10 @@ class Accumulator:
         self._dtype = np.dtype(dtype)
         self._workspace = workspace
         self._imputes = imputes
+        self._capacity = tile_rows(n_features, self._dtype.itemsize)
+        self._filled, self._by_column = 0, False
         self._total: Moments | None = None
-        self._start_run()
+        self._count = 0
 
     @np.errstate(invalid="ignore", over="ignore")  # The solver checks for overflow.
     def add(self, batch: Batch) -> None:
@@ -41,79 +46,96 @@ class Accumulator:
         given = batch.rows
         if not len(given):
             return
-        labels, edges = list(UNGROUPED), np.array([0, len(given)])
-        if batch.groups:
-            codes, counts = np.unique(batch.groups.codes, return_counts=True)
-            labels, edges = [batch.groups.labels[c] for c in codes], np.r_[0, counts.cumsum()]
-            batch = batch.take(np.argsort(batch.groups.codes, kind="stable"))
-        has_gaps = self._imputes and bool(np.isnan(given).any())
-        parts = (self._add_filled if has_gaps else self._add_tiled)(batch, labels, edges)
+        has_gaps = self._imputes and batch.has_gaps
+        if isinstance(given, Sparse) and (has_gaps or not given.suits_sparse_products):
+            for dense in batch.densified(self._capacity, self._workspace, self._imputes):
+                self.add(dense)
+            return
+        if not self._count:
+            self._start_run()
+        self._count += len(given)
+        add = self._add_sparse if isinstance(given, Sparse) else self._add_tiled
+        parts = (self._add_filled if has_gaps else add)(*batch.by_group())
         if not np.isfinite(parts.values).all():
             check_finite(given, allow_nan=self._imputes)
-        self._count += len(given)
-        self._parts.append(parts)
-        if has_gaps:  # Their sums are as large as the scatter, so they cannot wait.
+        (self._exact if has_gaps else self._shifted).append(parts)
+        waiting = sum(len(each.labels) for each in self._shifted)
+        # The sums for gaps are as large as the scatter, so they cannot wait.
+        if has_gaps or waiting >= min(max(_WAITING_CELLS // self._n_features, 16), 256):
             self._pool()
-        if sum(len(each.labels) for each in self._parts) >= _TILES_PER_RUN:
+        if self._count >= RUN_TILES * self._capacity:
             self.moments()
 
     @np.errstate(invalid="ignore", over="ignore")
     def moments(self) -> Moments:
         """Summarize every row added so far."""
         if self._count:
+            self._flush()
             self._pool()
-            run = Moments(self._count, self._parts[0], self._triangle, self._audit)
-            self._total = self._total.merge(run) if self._total else run
-            self._start_run()
+            self._audit[1] -= self._audit[0]
+            run = Moments(self._count, self._exact[0], self._triangle, self._audit)
+            self._total, self._count = self._total.merge(run) if self._total else run, 0
         return self._total or Moments.empty(self._n_features)
 
     @property
     def group_bytes(self) -> int:
         """The memory that grows with the number of groups."""
-        # Unpooled tiles are few; but with gaps, the parts are already one for each group.
-        waiting = sum(parts.nbytes for parts in self._parts if parts.gaps)
-        return waiting + (self._total.means.nbytes if self._total else 0)
+        pooled = sum(parts.nbytes for parts in self._exact) if self._count else 0
+        return pooled + (self._total.means.nbytes if self._total else 0)
 
     def _start_run(self) -> None:
         m = self._n_features
-        self._count = 0
-        self._triangle, self._audit = np.zeros((m, m)), np.zeros((2, m))
-        self._parts: list[Means] = []
+        self._triangle, self._audit = triangles.zeros(m), np.zeros((2, m))
+        # Parts whose products were taken about their mean, and about its high word alone.
+        self._exact: list[Means] = []
+        self._shifted: list[Means] = []
 
     def _pool(self) -> None:
-        self._parts = [Means.joined(self._parts).pooled(self._triangle)]
+        if self._shifted:
+            shifted = Means.joined(self._shifted)
+            add_outer_products(self._triangle, shifted.values[:, 1], shifted.weights, sign=-1.0)
+            self._exact.append(shifted)
+        self._exact, self._shifted = [Means.joined(self._exact).pooled(self._triangle)], []
+
+    def _buffers(self) -> tuple[Array, Array, Array, Array]:
+        m, array = self._n_features, self._workspace.array
+        shape = (m, self._capacity) if self._by_column else (self._capacity, m)
+        tile, product = array("tile", shape, self._dtype), array("product", (m, m), self._dtype)
+        return tile, product, self._triangle, self._audit
+
+    def _flush(self) -> None:
+        if self._filled:
+            _multiply(self._filled, self._by_column, *self._buffers())
+            self._filled = 0
 
     def _add_tiled(self, batch: Batch, labels: list[str], group_edges: Array) -> Means:
-        m, dtype, workspace = self._n_features, self._dtype, self._workspace
-        sizes = np.diff(group_edges)
-        n_tiles = -(-sizes // tile_rows(m, dtype.itemsize))
-        group = np.repeat(np.arange(len(sizes)), n_tiles)
-        within = np.arange(len(group)) - (n_tiles.cumsum() - n_tiles)[group]
-        starts = group_edges[group] + within * sizes[group] // n_tiles[group]
-        edges = np.append(starts, group_edges[-1])
-        counts, sums = np.diff(edges), np.empty((len(starts), 3, m))
-        narrow, before = dtype == np.float32, self._triangle.diagonal().copy()
-        _add_tiles(
-            *kernel_input(batch.rows, dtype, workspace),
-            _UNWEIGHTED if batch.weights is None else np.array(batch.weights, float),
-            edges,
-            workspace.array("tile", (int(counts.max()) * m,), dtype),
-            workspace.array("product", (m, m) if narrow else (0, 0), dtype),
-            self._triangle,
-            sums,
-        )
-        if narrow:
-            squares = sums[:, 2].sum(axis=0)
-            self._audit += squares, (self._triangle.diagonal() - before) - squares
-        # The products were taken about each shift; move them to the tile's exact mean.
-        weights = counts * 1.0 if batch.weights is None else np.add.reduceat(batch.weights, starts)
+        cells, by_column = kernel_input(batch.rows, self._dtype, self._workspace)
+        if by_column != self._by_column:
+            self._flush()
+            self._by_column = by_column
+        n, capacity = len(batch.rows), self._capacity
+        edges = np.union1d(group_edges, np.arange(capacity - self._filled, n, capacity))
+        starts, sums = edges[:-1], np.empty((len(edges) - 1, 2, self._n_features))
+        given = _UNWEIGHTED if batch.weights is None else np.array(batch.weights, float)
+        _add_segments(cells, by_column, given, edges, sums, self._filled, *self._buffers())
+        self._filled = (self._filled + n) % capacity
+        weights = np.add.reduceat(given, starts) if len(given) else np.diff(edges) * 1.0
         sums[:, 1] /= weights[:, None]
-        add_outer_products(self._triangle, sums[:, 1], weights, sign=-1.0)
-        return Means([labels[index] for index in group], weights, sums[:, :2])
+        group = np.searchsorted(group_edges, starts, side="right") - 1
+        return Means([labels[index] for index in group], weights, sums)
+
+    def _add_sparse(self, batch: Batch, labels: list[str], group_edges: Array) -> Means:
+        from streampca.core.sparse_scatter import add_scatter
+
+        weights = batch.row_weights
+        means = [
+            add_scatter(self._triangle, batch.rows[start:stop], weights[start:stop])
+            for start, stop in pairwise(group_edges)
+        ]
+        return Means(labels, np.add.reduceat(weights, group_edges[:-1]), np.stack(means))
 
     def _add_filled(self, batch: Batch, labels: list[str], group_edges: Array) -> Means:
-        weights = np.ones(len(batch.rows)) if batch.weights is None else batch.weights
-        means, gaps = [], {}
+        weights, means, gaps = batch.row_weights, [], {}
         for part, (start, stop) in enumerate(pairwise(group_edges)):
             mean, centred, gaps[part] = Gaps.filled(batch.rows[start:stop], weights[start:stop])
             add_outer_products(self._triangle, centred, weights[start:stop])
@@ -122,47 +144,58 @@ class Accumulator:
 
 
 @compiled()
-def _add_tiles(
+def _add_segments(
     cells: Array,
     by_column: bool,
     weights: Array,
     edges: Array,
-    buffer: Array,
+    sums: Array,
+    filled: int,
+    tile: Array,
     product: Array,
     triangle: Array,
-    sums: Array,
+    audit: Array,
 ) -> None:
-    """Add each tile's Σwyyᵀ to `triangle`, with y = x − shift; record its shift, Σwy and Σwy²."""
-    m = len(triangle)
-    shift = np.empty(m, cells.dtype)
+    """Put each segment's y = x − shift in the tile, and record its shift and Σwy."""
+    m = len(product)
+    shift, squares = np.empty(m, cells.dtype), np.empty(m)
     for index in range(len(edges) - 1):
         start, n = edges[index], edges[index + 1] - edges[index]
-        total, squares = sums[index, 1], sums[index, 2]
+        total, own = sums[index, 1], weights[start : start + n]
 
-        # The mean of an eighth of the tile is near enough: at worst the squares grow
+        # The mean of an eighth of the segment is near enough: at worst the squares grow
         # eightfold. Measuring it from the first row keeps a constant feature exactly zero.
         for j in range(m):
             shift[j] = cells[j, start] if by_column else cells[start, j]
-        few = n if len(weights) else (n + 7) // 8
-        tile = shaped(buffer, few, m, by_column)
-        _shift(cells, by_column, start, shift, tile, total, squares)
-        own = weights[start : start + n]
-        weight = _weigh(tile, by_column, own, total, squares) if len(own) else few
+        few = n if len(own) or n < 64 else (n + 7) // 8
+        _shift(cells, by_column, start, few, shift, tile, filled, total, squares)
+        weight = _weigh(tile, by_column, filled, own, total, squares) if len(own) else few
         for j in range(m):
             shift[j] += total[j] / weight
             sums[index, 0, j] = shift[j]
 
-        tile = shaped(buffer, n, m, by_column)
-        _shift(cells, by_column, start, shift, tile, total, squares)
+        _shift(cells, by_column, start, n, shift, tile, filled, total, squares)
         if len(own):
-            _weigh(tile, by_column, own, total, squares)
-        if len(product):
-            syrk(tile, by_column, 1.0, 0.0, product)
-            for i in range(m):
-                for j in range(i + 1):
-                    triangle[i, j] += product[i, j]
-        else:
-            syrk(tile, by_column, 1.0, 1.0, triangle.view(tile.dtype))
+            _weigh(tile, by_column, filled, own, total, squares)
+        if tile.itemsize == 4:
+            for j in range(m):
+                audit[0, j] += squares[j]
+        filled += n
+        if filled * m == tile.size:
+            _multiply(filled, by_column, tile, product, triangle, audit)
+            filled = 0
+
+
+@compiled()
+def _multiply(
+    n: int, by_column: bool, tile: Array, product: Array, triangle: Array, audit: Array
+) -> None:
+    """Add the products of the tile's first n rows to `triangle`."""
+    syrk(tile, by_column, n, product)
+    add_strip(triangle, product, 0, 1.0)
+    if tile.itemsize == 4:
+        for j in range(len(product)):
+            audit[1, j] += product[j, j]
 
 
 @compiled(reorder_sums=True)
@@ -170,34 +203,39 @@ def _shift(
     cells: Array,
     by_column: bool,
     start: int,
+    n: int,
     shift: Array,
     tile: Array,
+    filled: int,
     total: Array,
     squares: Array,
 ) -> None:
-    """Fill `tile` with x − shift from row `start` on, summing it and its squares in one sweep."""
-    first = np.uint64(start)  # Unsigned indices spare the checks that stop vectorizing.
+    """Append n rows of x − shift to the tile, summing them and their squares in one sweep."""
+    # Unsigned indices spare the checks that stop vectorizing.
+    first, at = np.uint64(start), np.uint64(filled)
     if by_column:
         for j in range(len(shift)):
             origin, column_total, column_squares = shift[j], 0.0, 0.0
-            for i in range(tile.shape[1]):
-                tile[j, i] = y = cells[j, first + np.uint64(i)] - origin
+            for i in range(n):
+                tile[j, at + np.uint64(i)] = y = cells[j, first + np.uint64(i)] - origin
                 column_total += y
                 column_squares += np.float64(y) * y
             total[j], squares[j] = column_total, column_squares
     else:
         total[:], squares[:] = 0.0, 0.0
-        for i in range(len(tile)):
+        for i in range(n):
             for j in range(len(shift)):
-                tile[i, j] = y = cells[first + np.uint64(i), j] - shift[j]
+                tile[at + np.uint64(i), j] = y = cells[first + np.uint64(i), j] - shift[j]
                 total[j] += y
                 squares[j] += np.float64(y) * y
 
 
 @compiled(reorder_sums=True)
-def _weigh(tile: Array, by_column: bool, weights: Array, total: Array, squares: Array) -> float:
-    """Scale each row by the root of its weight, take the sums again, and return the weight."""
-    roots, weight = np.empty(len(weights)), 0.0
+def _weigh(
+    tile: Array, by_column: bool, filled: int, weights: Array, total: Array, squares: Array
+) -> float:
+    """Scale each new row by the root of its weight, take the sums again, and return the weight."""
+    roots, weight, at = np.empty(len(weights)), 0.0, np.uint64(filled)
     for i in range(len(weights)):
         roots[i] = np.sqrt(weights[i])
         weight += weights[i]
@@ -206,14 +244,14 @@ def _weigh(tile: Array, by_column: bool, weights: Array, total: Array, squares: 
         for j in range(len(tile)):
             column_total = column_squares = 0.0
             for i in range(len(roots)):
-                tile[j, i] = y = tile[j, i] * roots[i]
+                tile[j, at + np.uint64(i)] = y = tile[j, at + np.uint64(i)] * roots[i]
                 column_total += y * roots[i]
                 column_squares += y * y
             total[j], squares[j] = column_total, column_squares
     else:
         for i, root in enumerate(roots):
             for j in range(len(total)):
-                tile[i, j] = y = tile[i, j] * root
+                tile[at + np.uint64(i), j] = y = tile[at + np.uint64(i), j] * root
                 total[j] += y * root
                 squares[j] += y * y
     return weight

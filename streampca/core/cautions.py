@@ -13,13 +13,17 @@ def cautions(model: Model) -> list[str]:
     """Describe dominant and constant features, and components that are empty or nearly tied."""
     name, d, spectrum = model.recipe.features.name, model.n_components, model.spectrum
     found = []
-    shares = model.energies / model.energies.sum()
-    if len(shares) > 1 and shares.max() > _DOMINANT_SHARE and not model.recipe.pca.standardize:
+    shares = model.problem.energies / model.problem.total
+    if (
+        len(shares) > 1
+        and shares.max() > _DOMINANT_SHARE
+        and model.recipe.pca.standardize is not True
+    ):
         found.append(
             f"{name(int(shares.argmax()))} holds {shares.max():.1%} of the variance. "
             "If the features have different units, set pca.standardize=true."
         )
-    if constant := np.flatnonzero(model.moments.triangle.diagonal() <= 0).tolist():
+    if constant := np.flatnonzero(model.margins.squares <= 0).tolist():
         found.append(f"Constant features: {listing(map(name, constant))}.")
     if empty := np.flatnonzero(model.variances == 0).tolist():
         found.append(

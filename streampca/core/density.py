@@ -21,10 +21,9 @@ class Density:
     @classmethod
     def of(cls, model: Model) -> Self:
         # As in scikit-learn: averaged over the directions that the rows could have spanned.
-        rest = model.spectrum[model.n_components : model.moments.count]
-        return cls(
-            model.components, model.variances, float(rest.mean()) if len(rest) else 0.0, model.scale
-        )
+        rest = min(len(model.scale), model.margins.count) - model.n_components
+        noise = model.tail.total / rest if rest > 0 else 0.0
+        return cls(model.components, model.variances, noise, model.scale)
 
     def covariance(self) -> Array:
         return np.asarray(

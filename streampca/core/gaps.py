@@ -10,6 +10,7 @@ from typing import Self
 
 import numpy as np
 
+from streampca.core.triangle import add_mirrored
 from streampca.core.workspace import Array
 
 
@@ -50,9 +51,7 @@ class Gaps:
         cross = self.cross + np.outer(step, self.pairs.diagonal())
         half = -cross * own
         half[self.features] += np.outer(own, own) * self.pairs / 2
-        below = np.arange(len(step))[:, None] - self.features
-        triangle[:, self.features] += np.where(below >= 0, half, 0)
-        triangle[self.features] += np.where(below <= 0, half, 0).T
+        add_mirrored(triangle, self.features, half)
         cross[self.features] -= own[:, None] * self.pairs
         return replace(self, cross=cross)
 

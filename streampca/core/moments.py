@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
 
+from streampca.core import triangle as triangles
 from streampca.core.gaps import Gaps
-from streampca.core.native import syrk
 from streampca.core.workspace import Array
 
 UNGROUPED = ("",)
@@ -23,6 +24,7 @@ class Means:
     # 1e7 deviations from zero precisely enough to merge or score with.
     values: Array
     gaps: dict[int, Gaps] = field(default_factory=dict)  # for the parts that have missing cells
+    seen: Array | None = None  # `observed`, where cells are missing but no `gaps` are kept
 
     @classmethod
     def joined(cls, several: Sequence[Self]) -> Self:
@@ -32,12 +34,19 @@ class Means:
             gaps |= {len(labels) + part: own for part, own in means.gaps.items()}
             labels += means.labels
         weights = np.concatenate([means.weights for means in several])
-        return cls(labels, weights, np.concatenate([means.values for means in several]), gaps)
+        values = np.concatenate([means.values for means in several])
+        seen = None
+        if any(means.seen is not None for means in several):
+            seen = np.concatenate([means.observed for means in several])
+        return cls(labels, weights, values, gaps, seen)
 
     @property
     def observed(self) -> Array:
         """The weight of the cells that were not missing: (n_parts, n_features)."""
-        observed = np.repeat(self.weights[:, None], self.values.shape[2], axis=1)
+        if self.seen is not None:
+            return self.seen
+        observed = np.broadcast_to(self.weights[:, None], self.values[:, 0].shape)
+        observed = observed.copy() if self.gaps else observed
         for part, gaps in self.gaps.items():
             observed[part, gaps.features] = gaps.observed
         return observed
@@ -46,10 +55,10 @@ class Means:
     def nbytes(self) -> int:
         return self.values.nbytes + sum(2 * gaps.cross.nbytes for gaps in self.gaps.values())
 
-    def pooled(self, triangle: Array | None = None) -> Self:
+    def pooled(self, triangle: Array | None = None, squares: Array | None = None) -> Self:
         """Make one part of each group, adding the scatter between its parts to `triangle`.
 
-        See Chan, Golub and LeVeque (1979).
+        `squares` receives that scatter's diagonal. See Chan, Golub and LeVeque (1979).
         """
         labels, group = np.unique(np.array(self.labels, object), return_inverse=True)
         order = np.argsort(group, kind="stable")
@@ -67,14 +76,75 @@ class Means:
         moves = np.where(seen, offsets - offset[group], 0)
 
         gaps: dict[int, Gaps] = {}
+        if squares is not None:
+            squares += np.einsum("pj,pj,pj->j", observed, moves, moves)
         if triangle is not None:
-            add_outer_products(triangle, moves, self.weights)
+            triangles.add_outer_products(triangle, moves, self.weights)
             for part, own in self.gaps.items():
                 moved, index = own.moved(moves[part], triangle), int(group[part])
                 gaps[index] = gaps[index].merge(moved) if index in gaps else moved
             gaps = {i: replace(own, observed=totals[i, own.features]) for i, own in gaps.items()}
         values = np.stack(two_sum(origin, offset), axis=1)
-        return type(self)(tuple(labels), by_group(self.weights), values, gaps)
+        return type(self)(
+            tuple(labels),
+            by_group(self.weights),
+            values,
+            gaps,
+            None if self.seen is None else totals,
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Margins:
+    """Each feature by itself: the count, the means and the scatter's diagonal."""
+
+    count: int
+    means: Means  # one part for each group
+    squares: Array  # (n_features,)
+
+    @classmethod
+    def empty(cls, n_features: int) -> Self:
+        return cls(0, Means((), np.zeros(0), np.zeros((0, 2, n_features))), np.zeros(n_features))
+
+    @classmethod
+    def beside(cls, parts: Sequence[Self]) -> Self:
+        """Join the margins of the same rows over consecutive features."""
+        values, seen = np.concatenate([part.means.values for part in parts], axis=2), None
+        if any(part.means.seen is not None for part in parts):
+            seen = np.concatenate([part.means.observed for part in parts], axis=1)
+        means = replace(parts[0].means, values=values, seen=seen)
+        return cls(parts[0].count, means, np.concatenate([part.squares for part in parts]))
+
+    @property
+    def weight(self) -> float:
+        """The number of rows, each counted as often as its weight says."""
+        return float(self.means.weights.sum())
+
+    @cached_property
+    def mean(self) -> Array:
+        """The mean over all groups, as high and low words: (2, n_features)."""
+        means = self.means
+        if len(means.labels) > 1:
+            means = replace(means, labels=UNGROUPED * len(means.labels)).pooled()
+        return np.asarray(means.values[0])
+
+    @cached_property
+    def group_means(self) -> Array:
+        """(n_groups, 2, n_features). Where a group never had a feature, `mean` stands in."""
+        observed, values = self.means.observed, self.means.values
+        return values if observed.all() else np.where(observed[:, None] > 0, values, self.mean)
+
+    @property
+    def variances(self) -> Array:
+        return np.asarray(self.squares.clip(0) / (self.weight - 1))
+
+    @np.errstate(invalid="ignore", over="ignore")  # The solver checks for overflow.
+    def merge(self, other: Self) -> Self:
+        if not self.count or not other.count:
+            return self if self.count else other
+        squares = self.squares + other.squares
+        means = Means.joined([self.means, other.means]).pooled(squares=squares)
+        return type(self)(self.count + other.count, means, squares)
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,7 +156,7 @@ class Moments:
 
     count: int
     means: Means  # one part for each group
-    triangle: Array  # (n_features, n_features): the scatter's lower triangle, zero above
+    triangle: Array  # the scatter, packed
     # (2, n_features), over the rows multiplied in float32: each feature's squares summed
     # in float64, and by how much the float32 diagonal missed that sum.
     audit: Array
@@ -94,28 +164,21 @@ class Moments:
     @classmethod
     def empty(cls, n_features: int) -> Self:
         """Summarize no rows."""
-        means = Means((), np.zeros(0), np.zeros((0, 2, n_features)))
-        return cls(0, means, np.zeros((n_features, n_features)), np.zeros((2, n_features)))
+        means = Margins.empty(n_features).means
+        return cls(0, means, triangles.zeros(n_features), np.zeros((2, n_features)))
+
+    @cached_property
+    def margins(self) -> Margins:
+        return Margins(self.count, self.means, triangles.diagonal(self.triangle))
 
     @property
     def weight(self) -> float:
-        """The number of rows, each counted as often as its weight says."""
-        return float(self.means.weights.sum())
-
-    @property
-    def mean(self) -> Array:
-        """The mean over all groups, as high and low words: (2, n_features)."""
-        means = self.means
-        if len(means.labels) > 1:
-            means = replace(means, labels=UNGROUPED * len(means.labels)).pooled()
-        return np.asarray(means.values[0])
+        return self.margins.weight
 
     @property
     def scatter(self) -> Array:
         """Σw(x − mean)(x − mean)ᵀ, as a new symmetric matrix."""
-        full: Array = self.triangle + self.triangle.T
-        np.fill_diagonal(full, self.triangle.diagonal())
-        return full
+        return triangles.unpacked(self.triangle)
 
     @np.errstate(invalid="ignore", over="ignore")  # The solver checks for overflow.
     def merge(self, other: Self) -> Self:
@@ -128,15 +191,12 @@ class Moments:
 
     def reordered(self, order: Array) -> Self:
         """Summarize the same rows with their features taken in another order."""
+        if (order == np.arange(len(order))).all():
+            return self
         gaps = {part: own.reordered(order) for part, own in self.means.gaps.items()}
         means = replace(self.means, values=self.means.values[:, :, order], gaps=gaps)
-        triangle = np.tril(self.scatter[np.ix_(order, order)])
+        triangle = triangles.packed(self.scatter[np.ix_(order, order)])
         return type(self)(self.count, means, triangle, self.audit[:, order])
-
-
-def add_outer_products(triangle: Array, rows: Array, weights: Array, sign: float = 1.0) -> None:
-    """Add sign·Σ weight·row·rowᵀ to a lower triangle, in place."""
-    syrk(np.ascontiguousarray(rows * np.sqrt(weights)[:, None]), False, sign, 1.0, triangle)
 
 
 def two_sum(a: Array, b: Array) -> tuple[Array, Array]:

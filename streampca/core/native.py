@@ -49,20 +49,20 @@ _UPPER, _PLAIN, _TRANSPOSED = b"UNT"
 
 
 @compiled()
-def syrk(rows: Array, by_column: bool, alpha: float, beta: float, triangle: Array) -> None:
-    """Set the lower `triangle` to alpha·RᵀR + beta·triangle, where R is `rows` or its transpose.
+def syrk(rows: Array, by_column: bool, n: int, product: Array) -> None:
+    """Set the lower half of `product` to RᵀR, for the first n of `rows` or of its transpose.
 
-    NumPy's `R.T @ R` reaches the same routine, but cannot accumulate and mirrors the result.
+    NumPy's `R.T @ R` reaches the same routine, but spends time to mirror the result.
     """
     # BLAS is column-major, so its upper triangle is our lower one.
     flags = np.array([_UPPER, _TRANSPOSED if by_column else _PLAIN], np.uint8)
-    sizes = np.array([len(triangle), rows.shape[1 if by_column else 0], rows.shape[1]], np.int32)
-    factors = np.empty(2, rows.dtype)
-    factors[0], factors[1] = alpha, beta
+    sizes = np.array([len(product), n, rows.shape[1]], np.int32)
+    factors = np.zeros(2, rows.dtype)
+    factors[0] = 1
     arguments = (
         *(flags.ctypes, flags[1:].ctypes, sizes.ctypes, sizes[1:].ctypes),
         *(factors.ctypes, rows.ctypes, sizes[2:].ctypes),
-        *(factors[1:].ctypes, triangle.ctypes, sizes.ctypes),
+        *(factors[1:].ctypes, product.ctypes, sizes.ctypes),
     )
     if rows.itemsize == 4:
         _ssyrk(*arguments)

@@ -3,7 +3,8 @@
 import numpy as np
 
 from streampca.core.moments import Moments
-from streampca.core.spectrum import Spectrum, drawn_on
+from streampca.core.spectrum import drawn_on
+from streampca.core.workspace import Array
 from streampca.errors import Error
 from streampca.settings import Pca
 
@@ -34,33 +35,33 @@ def first_precision(dtype: np.dtype, n_features: int, pca: Pca) -> np.dtype:
 
 
 def check_range(moments: Moments) -> None:
-    """Raise if squares overflowed, or vanished in float32."""
-    diagonal = moments.triangle.diagonal()
+    """Raise if squares overflowed or vanished in float32."""
+    diagonal = moments.margins.squares
     vanished = ((diagonal <= 0) & (moments.audit[0] > 0)).any()
     if np.isfinite(diagonal).all() and np.isfinite(moments.audit).all() and not vanished:
         return
     if moments.audit.any():
         raise Imprecise
-    raise Error(
-        "Some values are too large to square in float64 (beyond about 1e150). "
-        "Rescale them, or remove them if they mark missing cells."
-    )
 
 
-def check_precision(moments: Moments, spectrum: Spectrum) -> None:
+def check_precision(
+    audit: Array, divisors: Array | float, directions: Array, variances: Array, discarded: float
+) -> None:
     """Raise unless each kept variance, and the discarded total, is safely accurate.
 
     The diagonal was summed in both precisions, which measures the products' relative error.
-    A direction inherits that error from the features it draws on.
+    A direction inherits that error from the features it draws on. `divisors` turn each
+    feature's squares into its scaled variance.
     """
-    squares, missed = moments.audit
+    squares, missed = audit
     used = squares > 0
     if not used.any():
         return
     rounding = max(_FLOAT32_ROUNDING, np.abs(missed[used] / squares[used]).max())
-    amounts = squares / spectrum.scale**2 / (moments.weight - 1)
-    errors = rounding * drawn_on(spectrum.directions, amounts)
-    variances, d = spectrum.variances, spectrum.n_components
-    kept = (errors[:d] <= _KEPT_TOLERANCE * variances[:d]).all()
-    if not (kept and errors[d:].sum() <= _DISCARDED_TOLERANCE * variances[d:].sum()):
+    amounts = rounding * squares / divisors
+    errors = drawn_on(directions, amounts)
+    rest = amounts.sum() - errors.sum() if len(directions) < len(amounts) else 0.0
+    if not (
+        (errors <= _KEPT_TOLERANCE * variances).all() and rest <= _DISCARDED_TOLERANCE * discarded
+    ):
         raise Imprecise

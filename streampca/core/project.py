@@ -1,24 +1,35 @@
 """The scoring kernel: rows in, their scores and sums of squares out."""
 
+from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
+from streampca.core.batch import Batch
+from streampca.core.centring import Centring, center, of_rows
 from streampca.core.native import compiled
 from streampca.core.sizes import tile_rows
+from streampca.core.sparse_products import times
 from streampca.core.tiles import kernel_input, shaped
 from streampca.core.workspace import Array, Workspace
 
+# Squares summed in the rows' own precision, before they join a float64 total.
+_RUN = 1024
 
-class Projection(NamedTuple):
+
+@dataclass(frozen=True, eq=False)
+class Projection:
     """A model's arrays in the precision that the kernel is to work in."""
 
-    high: Array  # (n_features,): with `low`, the offset to subtract
-    low: Array
-    gain: Array  # (n_features,): 1 / scale
+    centring: Centring
     basis: Array  # (n_features, n_components), orthonormal columns
     inverse_variances: Array  # (n_components,), zero for a component without variance
     whitening: Array  # (n_components,): factors for the scores
+
+    @cached_property
+    def remainder_scores(self) -> Array:
+        return np.asarray(self.centring.remainder @ self.basis)
 
 
 class Projected(NamedTuple):
@@ -28,19 +39,21 @@ class Projected(NamedTuple):
     t2: Array
 
 
-def project(rows: Array, projection: Projection, direct: bool, workspace: Workspace) -> Projected:
+def project(batch: Batch, projection: Projection, direct: bool, workspace: Workspace) -> Projected:
     """Project a block, with results that live in the workspace.
 
     `q` is ‖y‖² − ‖t‖², which cancels when it is small. With `direct` it is the residual's
     own squared length, at the cost of a second product.
     """
-    (m, d), dtype, n = projection.basis.shape, projection.basis.dtype, len(rows)
-    cells, by_column = kernel_input(rows, dtype, workspace)
+    (m, d), dtype, n = projection.basis.shape, projection.basis.dtype, len(batch.rows)
+    cells, by_column = kernel_input(batch.rows, dtype, workspace)
+    centring = projection.centring
     step = max(min(tile_rows(m, dtype.itemsize), n), 1)
     scores = workspace.array("scores", (d, n) if by_column else (n, d), dtype)
     sums = workspace.array("sums", (3, n), dtype)
     _project_tiles(
-        *(cells, by_column, *projection),
+        *(cells, by_column, centring.places(batch), centring.high, centring.low, centring.gain),
+        *(projection.basis, projection.inverse_variances, projection.whitening),
         workspace.array("tile", (step * m,), dtype),
         workspace.array("tile scores", (step * d,), dtype),
         workspace.array("tile fitted", (step * m if direct else 0,), dtype),
@@ -50,10 +63,22 @@ def project(rows: Array, projection: Projection, direct: bool, workspace: Worksp
     return Projected(scores.T if by_column else scores, *sums)
 
 
+def project_sparse(batch: Batch, projection: Projection) -> Projected:
+    """Project sparse rows in float64. Their `energy` includes what `q` had to cancel."""
+    centring, basis = projection.centring, projection.basis
+    (y, energy), places = centring.sparse(batch, fill=False), centring.places(batch)
+    t = times(y, basis)
+    t -= of_rows(projection.remainder_scores, places)
+    scores, (kept, t2) = np.empty_like(t), np.empty((2, len(t)))
+    _emit(t, False, 0, projection.inverse_variances, projection.whitening, scores, kept, t2)
+    return Projected(scores, energy + of_rows(centring.remainder_energy, places), energy - kept, t2)
+
+
 @compiled()
 def _project_tiles(
     cells: Array,
     by_column: bool,
+    places: Array,
     high: Array,
     low: Array,
     gain: Array,
@@ -73,7 +98,7 @@ def _project_tiles(
         span = slice(start, start + n)
         energy, q, t2 = sums[0, span], sums[1, span], sums[2, span]
         y, t = shaped(y_buffer, n, m, by_column), shaped(t_buffer, n, d, by_column)
-        _center(cells, by_column, start, high, low, gain, y)
+        center(cells, by_column, start, places, high, low, gain, y)
         _squared_lengths(y, by_column, energy)
         if by_column:
             np.dot(basis.T, y, t)
@@ -94,34 +119,27 @@ def _project_tiles(
                 q[i] = energy[i] - q[i]
 
 
-@compiled()  # Never reordered: the two words must be subtracted one after the other.
-def _center(
-    cells: Array, by_column: bool, start: int, high: Array, low: Array, gain: Array, y: Array
-) -> None:
-    first = np.uint64(start)
-    if by_column:
-        for j in range(len(high)):
-            high_j, low_j, gain_j = high[j], low[j], gain[j]
-            for i in range(y.shape[1]):
-                y[j, i] = ((cells[j, first + np.uint64(i)] - high_j) - low_j) * gain_j
-    else:
-        for i in range(len(y)):
-            for j in range(len(high)):
-                y[i, j] = ((cells[first + np.uint64(i), j] - high[j]) - low[j]) * gain[j]
-
-
 @compiled(reorder_sums=True)
 def _squared_lengths(tile: Array, by_column: bool, lengths: Array) -> None:
+    m = tile.shape[0 if by_column else 1]
     if by_column:
-        lengths[:] = 0
-        for j in range(len(tile)):
+        totals = np.zeros(len(lengths))
+        for low in range(0, m, _RUN):
+            lengths[:] = 0
+            for j in range(low, min(low + _RUN, m)):
+                for i in range(len(lengths)):
+                    lengths[i] += tile[j, i] * tile[j, i]
             for i in range(len(lengths)):
-                lengths[i] += tile[j, i] * tile[j, i]
+                lengths[i] = totals[i] = totals[i] + lengths[i]
     else:
         for i in range(len(lengths)):
-            total = tile.dtype.type(0)
-            for j in range(tile.shape[1]):
-                total += tile[i, j] * tile[i, j]
+            total = 0.0
+            for low in range(0, m, _RUN):
+                run, first = tile.dtype.type(0), np.uint64(low)
+                for j in range(min(_RUN, m - low)):
+                    y = tile[i, first + np.uint64(j)]
+                    run += y * y
+                total += run
             lengths[i] = total
 
 

@@ -9,6 +9,7 @@ from typing import Self
 
 import numpy as np
 
+from streampca.core.workspace import Array
 from streampca.errors import Error, listing
 
 
@@ -44,14 +45,28 @@ class Features:
         return [0, *accumulate(column.width for column in self.columns)]
 
     @property
+    def variable_starts(self) -> list[int]:
+        """As `starts`, for the things that `standardize: variable` makes alike."""
+        return self.starts
+
+    @property
+    def weights(self) -> Array | None:
+        return None
+
+    @property
     def named(self) -> bool:
         return self.columns[0].name is not None
 
     def __len__(self) -> int:
         return self.starts[-1]
 
+    @property
+    def parts(self) -> list[str]:
+        """The columns, as people read them."""
+        return [str(column) for column in self.columns]
+
     def __str__(self) -> str:
-        return listing(self.columns)
+        return listing(self.parts)
 
     def name(self, feature: int) -> str:
         """Name one feature: `age`, `embedding[7]`, or `x7` in an array."""
@@ -64,20 +79,20 @@ class Features:
     def names(self) -> list[str]:
         return [self.name(feature) for feature in range(len(self))]
 
-    def order_in(self, other: Self, subject: str) -> list[int]:
+    def order_in(self, other: "Features", subject: str) -> Array:
         """Find each of these features in `other`: by name, or by position if either has none."""
         if self.named and other.named:
             starts = dict(zip(other.columns, other.starts, strict=False))
             absent = [column for column in self.columns if column not in starts]
             if not absent and len(self) == len(other):
-                return [starts[c] + cell for c in self.columns for cell in range(c.width)]
+                return np.concatenate([starts[c] + np.arange(c.width) for c in self.columns])
             extra = [column for column in other.columns if column not in self.columns]
             difference = f"lacks {listing(absent)}" if absent else f"also has {listing(extra)}"
         else:
             # Two grids of one size but different shapes hold different things.
             grids = {c.shape for c in self.columns + other.columns if len(c.shape) > 1}
             if len(self) == len(other) and len(grids) < 2:
-                return list(range(len(self)))
+                return np.arange(len(self))
             difference = f"has {len(other):,} features: {other}"
         raise Error(
             f"{subject} {difference}, but the model was fitted on {len(self):,} features: {self}. "

@@ -1,13 +1,18 @@
 """Apply a model to blocks: scores, `q`, `t2` and `outlier`, and scores back to rows."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 import numpy as np
 
-from streampca.core.batch import BadRow, Batch, check_finite
-from streampca.core.model import Limits, Model
-from streampca.core.project import Projected, Projection, project
+from streampca.core.batch import Batch, cells_of, check_finite
+from streampca.core.centring import Centring, of_rows
+from streampca.core.limits import Limits
+from streampca.core.model import Model
+from streampca.core.project import Projected, Projection, project, project_sparse
+from streampca.core.sizes import block_rows
+from streampca.core.sparse import Sparse
 from streampca.core.spectrum import drawn_on
 from streampca.core.workspace import Array, Workspace
 from streampca.errors import Error
@@ -26,32 +31,6 @@ class Scored(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class GroupMeans:
-    """A model's means, looked up by each row's label."""
-
-    column: str | None
-    places: dict[str, int]
-    values: Array  # (n_groups, 2, n_features)
-
-    @classmethod
-    def of(cls, model: Model, values: Array) -> Self:
-        places = {label: place for place, label in enumerate(model.moments.means.labels)}
-        return cls(model.recipe.pca.center_by, places, values)
-
-    def word(self, batch: Batch, word: int) -> Array:
-        """The high (0) or low (1) word of each row's mean, ready to broadcast."""
-        if not batch.groups:
-            return np.asarray(self.values[0, word])
-        labels, codes = batch.groups
-        places = np.array([self.places.get(label, -1) for label in labels], int)[codes]
-        if (places < 0).any():
-            row = int(places.argmin())
-            problem = f"The model has no mean for {self.column} = {labels[codes[row]]!r}, met"
-            raise BadRow(row, problem, "Fit on rows that cover every group.")
-        return np.asarray(self.values[places, word])
-
-
-@dataclass(frozen=True, eq=False)
 class Scorer:
     """What a worker needs of a model: O(n_features × n_components) memory.
 
@@ -62,7 +41,6 @@ class Scorer:
     usual: Projection
     direct: bool
     exact: Projection
-    means: GroupMeans
     limits: Limits
     missing: str
     normalize: bool
@@ -70,14 +48,13 @@ class Scorer:
 
     @classmethod
     def of(cls, model: Model, dtype: np.dtype, missing: str = "error") -> Self:
-        exact = _projection(model, np.dtype(np.float64))
-        discards = model.n_components < len(model.spectrum)
-        residual = model.spectrum[model.n_components :].sum() / model.spectrum.sum()
+        exact = _projection(model, model.centring)
+        discards = model.n_components < len(model.scale)
+        residual = model.tail.total / model.total
         narrow = dtype == np.float32 and _suits_float32(model) and (residual > 1e-5 or not discards)
-        usual = _projection(model, dtype) if narrow else exact
+        usual = _projection(model, exact.centring.astype(dtype)) if narrow else exact
         direct = bool(discards and residual < 3 * _TRUSTED[usual.basis.itemsize, False])
-        means, normalize = GroupMeans.of(model, model.means), model.recipe.pca.normalize
-        return cls(usual, direct, exact, means, model.limits, missing, normalize, dtype)
+        return cls(usual, direct, exact, model.limits, missing, model.recipe.pca.normalize, dtype)
 
     @np.errstate(over="ignore", invalid="ignore")
     def score(self, batch: Batch, workspace: Workspace) -> Scored:
@@ -85,35 +62,59 @@ class Scorer:
 
         Under `missing: drop`, a row with a missing cell gets NaN, and is no outlier.
         """
-        rows = batch.rows
-        if batch.groups:
-            rows = (rows - self.means.word(batch, 0)) - self.means.word(batch, 1)
-        result = project(rows, self.usual, self.direct, workspace)
-        scored = self._judged(result)
-        if not (trusted := self._trusted(result)).all():
-            doubtful = np.flatnonzero(~trusted)
-            again = self._project_exactly(rows[doubtful], bool(batch.groups))
-            if not np.isfinite(again.energy).all():
+        if isinstance(batch.rows, Sparse):
+            result, direct = project_sparse(batch, self.exact), False
+        else:
+            result, direct = project(batch, self.usual, self.direct, workspace), self.direct
+        trusted, scored = self._trusted(result, direct), self._judged(result)
+        if not trusted.all():
+            if not np.isfinite(result.energy).all():
                 check_finite(batch.rows, allow_nan=self.missing != "error")
-            for whole, part in zip(scored, self._judged(again), strict=True):
-                whole[doubtful] = part
+            for some, dense in self.dense_rows(batch, np.flatnonzero(~trusted)):
+                for whole, part in zip(scored, self._judged(self._exactly(dense)), strict=True):
+                    whole[some] = part
         return scored
 
-    def _project_exactly(self, rows: Array, centred: bool) -> Projected:
-        if self.missing == "mean":
-            rows = np.where(np.isnan(rows), 0.0 if centred else self.means.values[0, 0], rows)
-        return project(rows, self.exact, True, Workspace())
+    def check(self, batch: Batch) -> None:
+        """Raise for any row that `score` would refuse."""
+        self.exact.centring.places(batch)
+        with np.errstate(over="ignore", invalid="ignore"):
+            if not np.isfinite(cells_of(batch.rows).sum()):
+                check_finite(batch.rows, allow_nan=self.missing != "error")
+
+    def dense_rows(self, batch: Batch, which: Array) -> Iterator[tuple[Array, Batch]]:
+        """Copy some rows, a quarter of a block at a time."""
+        step = max(block_rows(len(self.exact.basis), 8) // 4, 1)
+        for low in range(0, len(which), step):
+            some = batch.take(which[low : low + step])
+            rows = some.rows.dense() if isinstance(some.rows, Sparse) else some.rows
+            yield which[low : low + step], some._replace(rows=rows)
+
+    def residuals(self, batch: Batch) -> tuple[Array, Array]:
+        """Return dense rows' plain scores and residuals. An imputed cell leaves no residual."""
+        y, basis = self.exact.centring.dense(batch, Workspace()), self.exact.basis
+        t = y @ basis
+        y -= t @ basis.T
+        y[np.isnan(batch.rows)] = 0
+        return t, y
+
+    def _exactly(self, batch: Batch) -> Projected:
+        if not (self.missing == "mean" and batch.has_gaps):
+            return project(batch, self.exact, True, Workspace())
+        t, residuals = self.residuals(batch)
+        q, t2 = np.einsum("ij,ij->i", residuals, residuals), t**2 @ self.exact.inverse_variances
+        return Projected(t * self.exact.whitening, q, q.copy(), t2)
 
     @property
     def _discards(self) -> bool:
         n_features, n_components = self.exact.basis.shape
         return bool(n_components < n_features)
 
-    def _trusted(self, result: Projected) -> Array:
+    def _trusted(self, result: Projected, direct: bool) -> Array:
         """Written so that NaN and infinity fail it."""
         if not self._discards:
             return (result.energy > _UNDERFLOW) & (result.energy < np.inf)
-        return result.q > _TRUSTED[result.q.itemsize, self.direct] * result.energy + _UNDERFLOW
+        return result.q > _TRUSTED[result.q.itemsize, direct] * result.energy + _UNDERFLOW
 
     def _judged(self, result: Projected) -> Scored:
         scores, energy, q, t2 = result
@@ -132,7 +133,7 @@ class Restorer:
     """Maps scores back to the nearest rows, in the original units."""
 
     weights: Array  # (n_components, n_features)
-    offsets: GroupMeans
+    centring: Centring
 
     @classmethod
     def of(cls, model: Model) -> Self:
@@ -144,7 +145,7 @@ class Restorer:
         weights = model.components * model.scale
         if model.recipe.pca.whiten:
             weights *= np.sqrt(model.variances)[:, None]
-        return cls(weights, GroupMeans.of(model, model.offsets))
+        return cls(weights, model.centring)
 
     def restore(self, batch: Batch, workspace: Workspace) -> tuple[Array]:
         """Return one array of float64 rows, which lasts until the workspace is next used.
@@ -153,38 +154,30 @@ class Restorer:
         """
         rows = workspace.array("restored", (len(batch.rows), self.weights.shape[1]), np.float64)
         np.matmul(batch.rows, self.weights, out=rows)
-        rows += self.offsets.word(batch, 1)
-        rows += self.offsets.word(batch, 0)
+        places = self.centring.places(batch)
+        rows += of_rows(self.centring.low, places)
+        rows += of_rows(self.centring.high, places)
         return (rows,)
 
 
 def whitening(model: Model) -> Array:
     """The factor for each score. Whitened, a component without variance scores zero."""
     return (
-        np.sqrt(_inverses(model.variances))
+        np.sqrt(inverses(model.variances))
         if model.recipe.pca.whiten
         else np.ones(model.n_components)
     )
 
 
-def _inverses(variances: Array) -> Array:
+def inverses(variances: Array) -> Array:
     return np.asarray(np.divide(1, variances, out=np.zeros_like(variances), where=variances > 0))
 
 
-def _projection(model: Model, dtype: np.dtype) -> Projection:
-    # Grouped rows reach the kernel already centred.
-    offset = model.offsets[0] * (not model.recipe.pca.center_by)
-    high = offset[0].astype(dtype)
-    low = (offset[0] - high) + offset[1]
-    arrays = (
-        high,
-        low,
-        1 / model.scale,
-        model.components.T,
-        _inverses(model.variances),
-        whitening(model),
+def _projection(model: Model, centring: Centring) -> Projection:
+    arrays = model.components.T, inverses(model.variances), whitening(model)
+    return Projection(
+        centring, *(np.array(each, centring.gain.dtype, order="C") for each in arrays)
     )
-    return Projection(*(np.array(array, dtype, order="C") for array in arrays))
 
 
 def _suits_float32(model: Model) -> bool:
@@ -194,8 +187,8 @@ def _suits_float32(model: Model) -> bool:
     sizes = np.concatenate([np.sqrt(variances), model.scale])
     return bool(
         model.recipe.pca.precision == "auto"
-        and not model.recipe.pca.center_by
-        and 1e-10 < sizes.min() <= sizes.max() < 1e10
+        and 1e-10 < sizes.min() <= variances.max() ** 0.5 < 1e10
+        and model.scale.max() < 1e25
         and np.abs(model.offsets).max() < 1e30
-        and (variances > 1e-4 * drawn_on(model.components[varies], model.energies)).all()
+        and (variances > 1e-4 * drawn_on(model.components[varies], model.problem.energies)).all()
     )

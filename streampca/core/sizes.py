@@ -2,7 +2,10 @@
 
 _TILE_BYTES = 256 << 10
 _BLOCK_BYTES = 4 << 20
-_TASK_BYTES = 32 << 20
+_TASK_BYTES, _LONG_TASK_BYTES = 32 << 20, 64 << 20
+_BLOCK_CELLS = 1 << 21  # at most, unless that is fewer than eight rows
+
+RUN_TILES = 1024  # in one running sum, so that its rounding does not grow with the rows
 
 
 def tile_rows(n_features: int, itemsize: int) -> int:
@@ -14,9 +17,17 @@ def tile_rows(n_features: int, itemsize: int) -> int:
 def block_rows(n_features: int, itemsize: int) -> int:
     """Rows in one call of a kernel: enough to make Python's share of the time negligible."""
     tile = tile_rows(n_features, itemsize)
-    return min(max(_BLOCK_BYTES // (n_features * itemsize * tile), 1), 32) * tile
+    rows = min(max(_BLOCK_BYTES // (n_features * itemsize * tile), 1), 32) * tile
+    return min(rows, max(_BLOCK_CELLS // n_features, 8))
+
+
+def panel_width(n_rows: int, n_features: int) -> int:
+    """Features in one panel of whole columns, nearly dividing them all."""
+    widest = max(_BLOCK_CELLS // n_rows, 256)
+    return -(-n_features // -(-n_features // widest))
 
 
 def task_rows(n_features: int, itemsize: int) -> int:
-    """Rows in one task: enough to make scheduling and merging negligible."""
-    return max(_TASK_BYTES // (max(n_features, 8) * itemsize), 8192)
+    """Rows in one task: enough to make scheduling negligible."""
+    row_bytes = max(n_features, 8) * itemsize
+    return max(_TASK_BYTES // row_bytes, min(_LONG_TASK_BYTES // row_bytes, 8192), 1)

@@ -1,74 +1,145 @@
-"""From moments to principal directions and their variances."""
+"""Principal directions and their variances: the rules that every solver shares."""
 
 from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple, Self
 
 import numpy as np
-import scipy.linalg
 
-from streampca.core.moments import Moments
+from streampca.core.eigen import ROUNDING
+from streampca.core.moments import Margins
 from streampca.core.workspace import Array
 from streampca.errors import Error
 from streampca.settings import Pca
 
-# Rounding in the scatter, for each feature, as a share of the variance of the features involved.
-_ROUNDING = 1e-14
 # Entries of a component this close in size are tied, so that rounding cannot flip its sign.
 _TIE = 1e-5
+# A symmetric eigensolver errs by a few 1e-16 of the largest variance, and so resolves this share.
+RESOLVED = 1e-5
+
+
+class Tail(NamedTuple):
+    """The discarded directions: so many of each variance. An estimated count need not be whole."""
+
+    variances: Array
+    counts: Array
+
+    @classmethod
+    def listed(cls, variances: Array) -> Self:
+        positive = variances[variances > 0]
+        return cls(positive, np.ones(len(positive)))
+
+    @property
+    def total(self) -> float:
+        return float(self.variances @ self.counts)
+
+
+class Spectrum(NamedTuple):
+    components: Array  # (n_components, n_features), orthonormal rows
+    variances: Array  # (n_components,), falling; exactly zero under the rounding floor
+    tail: Tail
 
 
 @dataclass(frozen=True, eq=False)
-class Spectrum:
-    """Every direction of the scaled rows, by falling variance."""
+class Problem:
+    """What is asked of a solver, and what is known of the scaled rows before it starts."""
 
-    scale: Array  # (n_features,): what each feature is divided by
-    directions: Array  # (n_features, n_features), one in each row
-    variances: Array  # (n_features,), exactly zero under the rounding floor
-    floors: Array  # (n_features,): the variance that rounding alone could give each direction
-    n_components: int
+    margins: Margins
+    scale: Array
+    pca: Pca
 
+    @cached_property
+    def spreads(self) -> Array:
+        """Each scaled feature's variance."""
+        return np.asarray(self.margins.variances / self.scale**2)
 
-def solve(moments: Moments, pca: Pca) -> Spectrum:
-    """Decompose the covariance of the rows, scaled and centred as `pca` says. O(n_features³)."""
-    covariance = moments.scatter
-    covariance /= moments.weight - 1
-    deviations = np.sqrt(covariance.diagonal().clip(0))
-    scale = np.where(pca.standardize & (deviations > 0), deviations, 1.0)
-    covariance /= scale
-    covariance /= scale[:, None]
-    # Uncentred, the matrix is covariance + offset·offsetᵀ.
-    offset = moments.mean[0] / scale * np.sqrt(moments.weight / (moments.weight - 1))
-    if pca.center:
-        offset[:] = 0
-    spreads = (deviations / scale) ** 2
-    energies = spreads + offset**2
-    if not energies.any():
-        within = " within their groups" if pca.center_by else ""
-        raise Error(
-            f"All {moments.count:,} rows are the same{within}, so there is no variance to explain. "
-            "Check input.path and input.columns."
-        )
+    @cached_property
+    def offset(self) -> Array:
+        """Uncentred, the matrix to decompose is the covariance plus offset·offsetᵀ."""
+        if self.pca.center:
+            return np.zeros(len(self.scale))
+        weight = self.margins.weight
+        return np.asarray(self.margins.mean[0] / self.scale * np.sqrt(weight / (weight - 1)))
 
-    variances, directions = _eigh(
-        covariance if pca.center else covariance + np.outer(offset, offset)
-    )
-    least_spread = spreads[spreads > 0].min() if spreads.any() else 0.0
-    # eigh errs by about 1e-16 of the largest variance. That is within the floor when the
-    # features are of one scale, and harmless when no small variance is needed.
-    one_scale = energies.max() <= 16 * least_spread
-    if not one_scale and _needs_small(variances, _count(variances, pca, moments)):
-        del directions
-        variances, directions = _graded_svd(covariance, offset)
-    del covariance
+    @cached_property
+    def energies(self) -> Array:
+        return np.asarray(self.spreads + self.offset**2)
 
-    m = len(scale)
-    noise = m * _ROUNDING * np.maximum(spreads, least_spread) + (m * 1e-15) ** 2 * energies
-    floors = drawn_on(directions, noise)
-    variances[variances <= floors] = 0
-    variances[moments.count - pca.center * len(moments.means.labels) :] = 0  # n rows span no more.
-    order = np.argsort(-variances, kind="stable")
-    variances, floors, directions = variances[order], floors[order], directions[order]
-    _fix_signs(directions)
-    return Spectrum(scale, directions, variances, floors, _count(variances, pca, moments))
+    @property
+    def total(self) -> float:
+        return float(self.energies.sum())
+
+    @property
+    def rank(self) -> int:
+        """The most directions that the rows can span."""
+        free = self.margins.count - self.pca.center * len(self.margins.means.labels)
+        return min(free, len(self.scale))
+
+    def check(self) -> None:
+        if not self.energies.any():
+            within = " within their groups" if self.pca.center_by else ""
+            raise Error(
+                f"All {self.margins.count:,} rows are the same{within}, so there is no variance "
+                "to explain. Check input.path and input.columns."
+            )
+
+    def count(self, variances: Array) -> int:
+        """How many components to keep, of directions with these falling variances."""
+        wanted = self.pca.n_components
+        if wanted is None:
+            return min(self.margins.count, len(self.scale))
+        if isinstance(wanted, int):
+            return wanted
+        enough = np.searchsorted(np.cumsum(variances), wanted * self.total, side="right") + 1
+        return int(min(enough, np.count_nonzero(variances)))
+
+    def needs_grading(self, variances: Array, narrow: bool) -> bool:
+        """Whether a symmetric eigensolver's error, though above the floor, could matter.
+
+        Less is promised of `narrow` input, which is float32.
+        """
+        d, spanned = self.count(variances), variances[: self.rank]
+        if self.energies.max() <= 16 * self._least_spread:
+            return False
+        smallest = min(spanned[:d].min(), spanned[d:].sum() / 10 if d < len(spanned) else np.inf)
+        return bool(smallest < RESOLVED * (1e-4 if narrow else 1) * variances[0])
+
+    def spectrum(self, variances: Array, directions: Array, tail: Tail | None = None) -> Spectrum:
+        """Finish a solve. Without a `tail`, the variances are all; the directions need not be."""
+        floors = np.full(len(variances), self._noise.min())
+        floors[: len(directions)] = self.floors(directions)
+        unlisted = self._noise.sum() - floors[: len(directions)].sum()
+        if variances[len(directions) :].sum() <= unlisted:
+            floors[len(directions) :] = np.inf
+        variances = np.where(variances > floors, variances, 0.0)
+        variances[self.rank :] = 0
+        order = np.argsort(-variances[: len(directions)], kind="stable")
+        variances[: len(order)] = variances[order]
+        d = min(self.count(variances), len(directions))
+        if d < len(directions) or (order != np.arange(d)).any():
+            directions = directions[order[:d]]
+        directions = np.ascontiguousarray(directions)
+        _fix_signs(directions)
+        return Spectrum(directions, variances[:d], tail or Tail.listed(variances[d:]))
+
+    def floors(self, directions: Array) -> Array:
+        """The variance that rounding alone could give each direction."""
+        return drawn_on(directions, self._noise)
+
+    def rounding(self, components: Array) -> float:
+        """The residual that rounding alone could give a row, with room to spare."""
+        discarded = max(self._noise.sum() - self.floors(components).sum(), 0.0)
+        return float(10 * discarded + (len(self.scale) * 1e-15) ** 2 * self.total)
+
+    @cached_property
+    def _least_spread(self) -> float:
+        return float(self.spreads[self.spreads > 0].min()) if self.spreads.any() else 0.0
+
+    @cached_property
+    def _noise(self) -> Array:
+        """The variance that rounding alone could give each feature."""
+        m, spreads = len(self.scale), np.maximum(self.spreads, self._least_spread)
+        return np.asarray(m * ROUNDING * spreads + (m * 1e-15) ** 2 * self.energies)
 
 
 def drawn_on(directions: Array, amounts: Array) -> Array:
@@ -91,57 +162,11 @@ def check_size(n_samples: int | None, n_features: int, pca: Pca) -> None:
         )
 
 
-def _count(variances: Array, pca: Pca, moments: Moments) -> int:
-    if pca.n_components is None:
-        return min(moments.count, len(variances))
-    if isinstance(pca.n_components, int):
-        return pca.n_components
-    explained = np.cumsum(variances)
-    enough = np.searchsorted(explained, pca.n_components * explained[-1], side="right") + 1
-    return int(min(enough, np.count_nonzero(variances)))
-
-
-def _needs_small(variances: Array, n_components: int) -> bool:
-    rest = variances[n_components:]
-    return bool((rest.mean() if len(rest) else variances[-1]) < 1e-4 * variances[0])
-
-
-def _eigh(matrix: Array) -> tuple[Array, Array]:
-    values, vectors = np.linalg.eigh(matrix)
-    return values[::-1].clip(0), vectors.T[::-1]
-
-
-def _graded_svd(covariance: Array, offset: Array) -> tuple[Array, Array]:
-    """Decompose covariance + offset·offsetᵀ without losing the directions of small features.
-
-    The correlation matrix is well scaled, so it factors accurately. With the scales put back,
-    a Jacobi SVD of that factor keeps each variance's relative accuracy (Drmač and Veselić,
-    2008). The usual SVDs do not, even with sorted columns: they err by 1e-7 on two groups of
-    features 1e9 apart. Overwrites `covariance`.
-    """
-    m = len(offset)
-    deviations = np.sqrt(covariance.diagonal().clip(0))
-    divisors = np.where(deviations > 0, deviations, 1.0)
-    covariance /= divisors
-    covariance /= divisors[:, None]
-    values, vectors = _eigh(covariance)
-    values[values <= m * _ROUNDING] = 0
-    factor = np.empty((m + 1, m), order="F")
-    factor[0] = offset
-    np.multiply(np.sqrt(values)[:, None], vectors, out=factor[1:])
-    factor[1:] *= deviations
-    del vectors
-    # Pivot rows and columns, skip the left vectors, and neither truncate nor perturb.
-    singular, _, right, scaling, _, status = scipy.linalg.lapack.dgejsv(
-        factor, joba=2, jobu=3, jobv=0, jobr=0, jobp=0, overwrite_a=True
-    )
-    if status:
-        raise np.linalg.LinAlgError(f"The Jacobi SVD failed with status {status}")
-    return (singular * (scaling[0] / scaling[1])) ** 2, right.T
-
-
 def _fix_signs(directions: Array) -> None:
     """Make each direction's largest entry positive; among ties, the first."""
-    sizes = np.abs(directions)
-    first = np.argmax(sizes >= (1 - _TIE) * sizes.max(axis=1, keepdims=True), axis=1)
-    directions *= np.sign(directions[np.arange(len(directions)), first])[:, None]
+    step = max((1 << 20) // directions.shape[1], 1)
+    for low in range(0, len(directions), step):
+        some = directions[low : low + step]
+        sizes = np.abs(some)
+        first = np.argmax(sizes >= (1 - _TIE) * sizes.max(axis=1, keepdims=True), axis=1)
+        some *= np.sign(some[np.arange(len(some)), first])[:, None]

@@ -1,7 +1,6 @@
 """Scoring any kind of `X`: at once if it is in memory, and lazily if it is lazy."""
 
 import operator
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -24,6 +23,7 @@ from streampca.estimator.fitting import by_whole_rows, naming_block, sample_of
 from streampca.execution.passes import results
 from streampca.execution.plan import usable_cores
 from streampca.execution.reduction import Slots, Worker
+from streampca.execution.scan import Part
 from streampca.execution.tasks import Task, cut
 from streampca.sources.base import Request, Source
 from streampca.sources.preparation import Reader
@@ -66,7 +66,13 @@ class Applier:
         if kind == "held":
             return self.held(X, pick)
         if kind == "stored":
-            return self._lazy_array(inputs.open_input(X, self.request), pick)
+            return self._lazy_array(inputs.open_input(X, self.request).prepared(often=False), pick)
+        if kind == "labelled":
+            from streampca.estimator.labelled import Labelled
+
+            labelled = Labelled.of(X, self.request)
+            work = partial(self.held, pick=pick, parallel=not labelled.is_lazy)
+            return labelled.applied(work, self._meta(labelled.source, pick))
         if inputs.is_a(X, "dask.array", "Array"):
             X = by_whole_rows(X)
             meta = self.held(np.empty((0, X.shape[1]), X.dtype), pick)
@@ -90,7 +96,7 @@ class Applier:
         if plain and type(X) is np.ndarray and X.size <= _FEW_CELLS:
             return self._few(inputs.as_matrix(X), pick)
         source = inputs.open_input(X, self.request)
-        tasks = cut(source, len(self.features))
+        tasks = cut(source, source.row_cells)
         starts = [0, *accumulate(task.rows for task in tasks)]
         meta = self._meta(source, pick)
         out = np.empty((starts[-1], meta.shape[1]), meta.dtype)
@@ -123,9 +129,9 @@ class Applier:
         self, source: Source, task: Task, pick: Pick, workspace: Workspace
     ) -> Iterator[Array]:
         dtype = source.schema.dtype
-        reader = Reader(source, self.request, block_rows(len(self.features), dtype.itemsize))
+        reader = Reader(source, self.request, block_rows(source.row_cells, dtype.itemsize))
         worker = Worker(workspace, lambda _: None)
-        for values, _ in results(reader, self.scorers[dtype].score, False, task, worker, Counter()):
+        for values, _ in results(Part(reader, task, worker), self.scorers[dtype].score, False):
             yield pick(Scored(*values))
 
     def _meta(self, source: Source, pick: Pick) -> Array:
@@ -137,7 +143,7 @@ class Applier:
         from dask.task_spec import DataNode, TaskRef
         from dask.task_spec import Task as Call
 
-        tasks, meta = cut(source, len(self.features)), self._meta(source, pick)
+        tasks, meta = cut(source, source.row_cells), self._meta(source, pick)
         name = f"streampca-scores-{uuid4().hex}"
         shared = f"streampca-job-{name}"
         graph: dict[Any, Any] = {shared: DataNode(shared, partial(self._task, source, pick))}

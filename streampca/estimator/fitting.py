@@ -1,11 +1,12 @@
-"""Gathering the moments of any kind of `X`."""
+"""Passes over any kind of `X`."""
 
 import math
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from functools import partial
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, replace
+from functools import partial, reduce
 from itertools import chain
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -16,83 +17,96 @@ from streampca.core.spectrum import check_size
 from streampca.core.workspace import Workspace
 from streampca.errors import Error
 from streampca.estimator import inputs
-from streampca.execution import passes
-from streampca.execution.memory import Needs
-from streampca.execution.passes import Gathered
-from streampca.execution.plan import make_plan
-from streampca.execution.reduction import Worker, tree
+from streampca.execution.budget import Demand
+from streampca.execution.masks import masked
+from streampca.execution.passes import scanning
+from streampca.execution.plan import Plan, plan_fit
+from streampca.execution.reduction import T, Threads, Worker, tree
+from streampca.execution.scan import Folded, Part, Scan
 from streampca.execution.tasks import cut
-from streampca.job.stages import FLOAT64, recipe_for
-from streampca.sources.base import Request
+from streampca.job.stages import recipe_for
+from streampca.sources.base import Request, Source
 from streampca.sources.preparation import Reader
 
+_TASKS_IN_A_BLOCK = 1 << 20  # at most, which keeps their numbers apart
 
-class Gatherer(NamedTuple):
-    recipe: Recipe
-    dtype: np.dtype  # the narrowest in which to take products
-    gather: Callable[[np.dtype, str], Gathered]
+
+@dataclass(frozen=True)
+class _Blocks(Scan):
+    """Blocks that the caller or Dask has sized. Dask's are folded where it computes them."""
+
+    blocks: Iterable[Any] = ()
+
+    def fold(
+        self, work: Callable[[Part], T], merge: Callable[[T, T], T], title: str, demand: Demand
+    ) -> Folded[T]:
+        leaf, both = partial(_fold_block, work, merge, self.request), partial(_merged, merge)
+        with one_blas_thread():
+            if self.rereadable:
+                from dask.delayed import delayed
+
+                numbered, lazy = list(enumerate(self.blocks)), delayed(leaf)
+                total: Folded[T] = tree(numbered, lambda each: lazy(*each), delayed(both)).compute()
+                return total
+            workspace = Workspace()
+            return reduce(both, (leaf(*each, workspace) for each in enumerate(self.blocks)))
 
 
 @contextmanager
-def gatherer(X: Any, request: Request, whole: bool) -> Iterator[Gatherer]:
-    """Prepare to summarize `X`, which is the `whole` data set or one part of it."""
-    kind = inputs.kind_of(X)
+def scan_of(X: Any, request: Request, whole: bool) -> Iterator[tuple[Scan, Recipe]]:
+    """Prepare to fit `X`, which is the `whole` data set or one part of it."""
+    kind, rows = inputs.kind_of(X), None
+    blocks: Iterable[Any] | None = None
     if kind == "stream":
-        yield _of_stream(inputs.blocks_of(X), request)
+        rest = inputs.blocks_of(X)
+        if (X := next(rest, None)) is None:
+            raise Error("X yields no blocks. An iterator can be read only once: make a new one.")
+        blocks = chain([X], rest)
     elif kind == "dask":
-        yield _of_dask(X, request)
-    else:
-        source = inputs.open_input(X, request)
-        schema = source.schema
-        if whole and source.counted:
-            rows = sum(partition.rows for partition in source.partitions)
-            check_size(rows, len(schema.features), request.job.pca)
-        plan = make_plan(
-            source, Needs.of(request, source, len(schema.features), True, 0), request.job.compute
-        )
-        with passes.passes_over(plan, request, twice=False) as over:
-            yield Gatherer(
-                request.fitted or recipe_for(schema.features, request), schema.dtype, over.gather
+        blocks, rows, X = _dask_blocks(X)
+    elif kind == "labelled":
+        from streampca.estimator.labelled import Labelled
+
+        if (labelled := Labelled.of(X, request)).is_lazy:
+            X, (blocks, lengths) = labelled.dataset, labelled.blocks()
+            rows = sum(lengths)
+    source = inputs.open_input(X, request)
+
+    def scan(plan: Plan) -> Any:
+        if blocks is None:
+            return scanning(plan, request, twice=False)
+        return nullcontext(
+            _Blocks(
+                plan, _of_blocks(plan.source, request, kind), Threads(), kind != "stream", blocks
             )
+        )
+
+    source = masked(source, request, None if kind == "stream" else scan)
+    rows = source.rows if blocks is None else rows
+    if whole and rows is not None and source.counted:
+        check_size(rows, len(source.schema.features), request.job.pca)
+    with scan(plan_fit(source, request, rows, rereadable=whole and kind != "stream")) as opened:
+        yield opened, request.fitted or recipe_for(source.schema.features, request)
 
 
-def _of_stream(blocks: Iterator[Any], request: Request) -> Gatherer:
-    first = next(blocks, None)
-    if first is None:
-        raise Error("X yields no blocks. An iterator can be read only once: make a new one.")
-    recipe, _, request = _like(first, request)
-
-    def gather(dtype: np.dtype, title: str) -> Gathered:
-        workspace, total = Workspace(), None
-        for number, block in enumerate(chain([first], blocks)):
-            with naming_block(number):
-                part = _summarize(block, request, dtype, workspace)
-            total = _merge(total, part) if total else part
-        assert total is not None
-        return total
-
-    return Gatherer(recipe, FLOAT64, gather)
+def _of_blocks(source: Source, request: Request, kind: str) -> Request:
+    """Take the features from a sample, and require them of every block."""
+    recipe, job = request.fitted or recipe_for(source.schema.features, request), request.job
+    if kind == "labelled":  # The blocks hold only selected samples, and the grid knows the rest.
+        job = job.model_copy(update={"input": job.input.model_copy(update={"select": {}})})
+    return Request(job, recipe, fitting=True)
 
 
-def _of_dask(X: Any, request: Request) -> Gatherer:
-    """Dask computes each block where it likes, and only moments leave that place."""
-    from dask.delayed import delayed
-
-    if hasattr(X, "to_delayed") and hasattr(X, "chunks"):
-        X = by_whole_rows(X)
-        blocks, sample = list(X.to_delayed().ravel()), np.empty((0, X.shape[1]), X.dtype)
-    else:
-        blocks, sample = X.to_delayed(), sample_of(X)
-    recipe, narrowest, request = _like(sample, request)
-
-    def gather(dtype: np.dtype, title: str) -> Gathered:
-        summarize = delayed(partial(_summarize_numbered, request, dtype))
-        root = tree(list(enumerate(blocks)), lambda each: summarize(*each), delayed(_merge))
-        with one_blas_thread():
-            gathered: Gathered = root.compute()
-        return gathered
-
-    return Gatherer(recipe, narrowest, gather)
+def _dask_blocks(X: Any) -> tuple[list[Any], int | None, Any]:
+    """Return the blocks, the number of rows if it is known, and a sample."""
+    if not hasattr(X, "chunks"):
+        return X.to_delayed(), None, sample_of(X)
+    X = by_whole_rows(X)
+    # How sparse the blocks are decides the solver.
+    sample = (
+        X.blocks[0].compute() if inputs.is_sparse(X._meta) else np.empty((0, X.shape[1]), X.dtype)
+    )
+    return list(X.to_delayed().ravel()), None if math.isnan(X.shape[0]) else X.shape[0], sample
 
 
 def sample_of(table: Any) -> Any:
@@ -121,27 +135,24 @@ def naming_block(number: int) -> Iterator[None]:
         raise Error(f"In block {number:,} (counting from 0): {error}") from error
 
 
-def _like(sample: Any, request: Request) -> tuple[Recipe, np.dtype, Request]:
-    """Take the features from one block, and require them of all the others."""
-    schema = inputs.open_input(sample, request).schema
-    recipe = request.fitted or recipe_for(schema.features, request)
-    return recipe, schema.dtype, Request(request.job, recipe, fitting=True)
+def _fold_block(
+    work: Callable[[Part], T],
+    merge: Callable[[T, T], T],
+    request: Request,
+    number: int,
+    block: Any,
+    workspace: Workspace | None = None,
+) -> Folded[T]:
+    with naming_block(number), one_blas_thread():
+        source = inputs.open_input(block, request)
+        reader = Reader(source, request, block_rows(source.row_cells, source.schema.dtype.itemsize))
+        tasks = cut(source, source.row_cells, 8192)
+        tasks = tuple(t._replace(number=number * _TASKS_IN_A_BLOCK + t.number) for t in tasks)
+        worker = Worker(workspace or Workspace(), lambda _: None)
+        leaf = partial(Folded.of, work, reader, worker=worker)
+        return replace(tree(tasks, leaf, partial(Folded.merged, merge)), lengths=())
 
 
-def _summarize_numbered(request: Request, dtype: np.dtype, number: int, block: Any) -> Gathered:
-    with naming_block(number):
-        return _summarize(block, request, dtype, Workspace())
-
-
-def _summarize(block: Any, request: Request, dtype: np.dtype, workspace: Workspace) -> Gathered:
-    source = inputs.open_input(block, request)
-    m = len(source.schema.features)
-    reader = Reader(source, request, block_rows(m, dtype.itemsize))
-    work = partial(passes.gather, reader, dtype, math.inf, worker=Worker(workspace, lambda _: None))
+def _merged(merge: Callable[[T, T], T], a: Folded[T], b: Folded[T]) -> Folded[T]:
     with one_blas_thread():
-        return tree(cut(source, m), work, Gathered.merge)._replace(lengths=())
-
-
-def _merge(a: Gathered, b: Gathered) -> Gathered:
-    with one_blas_thread():
-        return a.merge(b)
+        return Folded.merged(merge, a, b)

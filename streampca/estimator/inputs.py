@@ -19,7 +19,7 @@ from streampca.sources.base import Request, Source
 from streampca.sources.memory import array_source
 
 # Stored data is read by workers; held data is in memory; a stream can be read only once.
-Kind = Literal["stored", "held", "dask", "stream"]
+Kind = Literal["stored", "held", "labelled", "dask", "stream"]
 
 
 def is_a(X: object, module: str, *names: str) -> bool:
@@ -33,6 +33,8 @@ def kind_of(X: Any) -> Kind:
         return "held"
     if _paths(X) or is_a(X, "zarr", "Array"):
         return "stored"
+    if is_labelled(X):
+        return "labelled"
     if is_a(X, "dask.array", "Array") or is_a(X, "dask.dataframe", "DataFrame"):
         return "dask"
     lazy_table = (
@@ -43,13 +45,12 @@ def kind_of(X: Any) -> Kind:
     return "stream" if lazy_table or isinstance(X, Iterator) else "held"
 
 
-def unlabelled(X: Any) -> Any:
-    """An xarray matrix's own data, which may be lazy."""
-    if is_a(X, "xarray", "Dataset") or (is_a(X, "xarray", "DataArray") and X.ndim != 2):
-        raise Error("Of xarray's objects, X can be only a DataArray of samples by features.")
-    if is_a(X, "xarray", "DataArray"):
-        return (X.transpose("time", ...) if "time" in X.dims else X).data
-    return X
+def is_labelled(X: Any) -> bool:
+    return is_a(X, "xarray", "DataArray", "Dataset")
+
+
+def is_sparse(X: Any) -> bool:
+    return is_a(X, "scipy.sparse", "sparray", "spmatrix")
 
 
 def blocks_of(X: Any) -> Iterator[Any]:
@@ -88,6 +89,20 @@ def open_input(X: Any, request: Request) -> Source:
             request, job=request.job.model_copy(update={"input": validated(Input, given)})
         )
         source = open_source(selected_inputs(request), request)
+    elif is_labelled(X):
+        from streampca.sources.xarray import xarray_source
+
+        source = xarray_source(X, request)
+    elif is_sparse(X):
+        from streampca.sources.matrices.held import sparse_source
+
+        source = sparse_source(X, request)
+    elif is_a(X, "anndata", "AnnData"):
+        from streampca.sources.anndata.held import HeldAnnData
+        from streampca.sources.anndata.source import annotated_source
+        from streampca.sources.matrices.source import HeldMatrixSource
+
+        source = annotated_source([HeldAnnData(X)], request, HeldMatrixSource)
     elif is_table(X):
         from streampca.sources.frames import frame_source
 

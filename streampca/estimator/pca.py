@@ -13,6 +13,7 @@ from sklearn.exceptions import NotFittedError
 
 from streampca.core.batch import BadRow, Batch, Groups
 from streampca.core.density import Density
+from streampca.core.grid import Grid
 from streampca.core.model import Model
 from streampca.core.schema import result_dtype
 from streampca.core.scoring import Restorer
@@ -20,11 +21,13 @@ from streampca.core.workspace import Array, Workspace
 from streampca.errors import Error
 from streampca.estimator import inputs
 from streampca.estimator.applying import pick_all, pick_scores
-from streampca.estimator.fitting import by_whole_rows, gatherer
+from streampca.estimator.fitting import by_whole_rows, scan_of
 from streampca.estimator.state import State
+from streampca.execution import routes
+from streampca.execution.routes import covariance
+from streampca.execution.routes.common import FLOAT64
 from streampca.job import summary
 from streampca.job.layouts import STATISTICS
-from streampca.job.stages import FLOAT64, fit_model
 from streampca.settings import Compute, Input, Job, Monitor, Pca, Section, validated
 from streampca.sources.base import Request
 from streampca.storage import model_file
@@ -43,9 +46,9 @@ _SECTIONS: dict[str, type[Section]] = {
 class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # type: ignore[misc]
     """Exact PCA of data of any size, as a scikit-learn transformer.
 
-    `X` is a path or a list of them; a NumPy, Dask or Zarr array; a pandas, Polars, Arrow or
-    Dask table; or an iterator of such blocks. Lazy input gives lazy output. Fitting takes one
-    pass and O(n_features²) memory.
+    `X` is a path or a list of them; a NumPy, Dask, Zarr or SciPy sparse array; an xarray object
+    or an AnnData; a pandas, Polars, Arrow or Dask table; or an iterator of such blocks. Lazy
+    input gives lazy output.
 
     Parameters
     ----------
@@ -53,10 +56,11 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # 
         A count, a share of the variance below 1, or None for all.
     center, center_by, standardize, whiten, normalize, solver, precision
         As under `pca` in a job file.
-    columns, exclude, row_weights, missing, missing_values, select, csv, variable
+    columns, exclude, row_weights, missing, missing_values, select, csv, variable, sample_dims,
+    feature_weights
         As under `input`. In a table, columns that identify a row are not features.
-    confidence : float
-        Of the limits for `q` and `t2`.
+    confidence, limits
+        As under `monitor`.
     workers, memory, scheduler
         As under `compute`. Memory that `X` itself takes is not counted.
 
@@ -82,7 +86,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # 
         *,
         center: bool = True,
         center_by: str | None = None,
-        standardize: bool = False,
+        standardize: bool | str = False,
         whiten: bool = False,
         normalize: bool = False,
         solver: str = "auto",
@@ -94,8 +98,11 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # 
         missing_values: Sequence[str | float] | None = None,
         select: dict[str, Any] | None = None,
         csv: dict[str, Any] | None = None,
-        variable: str | None = None,
+        variable: str | Sequence[str] | None = None,
+        sample_dims: str | Sequence[str] | None = None,
+        feature_weights: str | None = None,
         confidence: float = 0.99,
+        limits: str = "auto",
         workers: int | None = None,
         memory: int | str | None = None,
         scheduler: str | None = None,
@@ -116,7 +123,10 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # 
         self.select = select
         self.csv = csv
         self.variable = variable
+        self.sample_dims = sample_dims
+        self.feature_weights = feature_weights
         self.confidence = confidence
+        self.limits = limits
         self.workers = workers
         self.memory = memory
         self.scheduler = scheduler
@@ -126,17 +136,17 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # 
         """Wrap a fitted model, with the arguments that would fit it again."""
         recipe, pca = model.recipe, cls()
         stored = recipe.reading.model_dump(exclude_defaults=True) | recipe.pca.model_dump()
-        stored["confidence"] = recipe.monitor.confidence
+        stored |= recipe.monitor.model_dump()
         pca.set_params(**{key: stored[key] for key in pca.get_params().keys() & stored.keys()})
-        pca._state = State.of(model, Counter(), Compute())
+        pca._state = State(recipe, Counter(), Compute(), model)
         return pca
 
     def fit(self, X: Any, y: object = None) -> Self:
         """Fit to all of `X`. `y` is ignored."""
         job = self._job()
-        with gatherer(inputs.unlabelled(X), Request(job), whole=True) as (recipe, dtype, gather):
-            model, gathered = fit_model(recipe, dtype, gather)
-        self._state = State.of(model, gathered.tally, job.compute)
+        with scan_of(X, Request(job), whole=True) as (scan, recipe):
+            model, tally, _, sample = routes.fit(scan, recipe)
+        self._state = State(recipe, tally, job.compute, model, sample)
         return self
 
     def partial_fit(self, X: Any, y: object = None) -> Self:
@@ -144,20 +154,22 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # 
         job, before = self._job(), getattr(self, "_state", None)
         if before and before.recipe.pca.center_by != job.pca.center_by:
             raise Error("center_by cannot change between calls of partial_fit. Call fit.")
+        if job.pca.solver not in ("auto", "covariance"):
+            raise Error(f"partial_fit needs moments, and the {job.pca.solver} solver keeps none.")
+        earlier = before and before.gathered()
         request = Request(job, before and before.recipe, fitting=True)
-        with gatherer(inputs.unlabelled(X), request, whole=False) as (recipe, _, gather):
-            gathered = gather(FLOAT64, "Fitting")._replace(lengths=())
+        with scan_of(X, request, whole=False) as (scan, recipe):
+            folded = covariance.gather(scan, FLOAT64, True, before.margins.count if before else 0)
         recipe = replace(recipe, reading=request.reading, pca=job.pca, monitor=job.monitor)
-        self._state = State(
-            recipe, before.gathered.merge(gathered) if before else gathered, job.compute
-        )
+        tally = before.tally + folded.tally if before else folded.tally
+        gathered = earlier.merge(folded.value) if earlier else folded.value
+        self._state = State(recipe, tally, job.compute, gathered)
         return self
 
     def transform(self, X: Any) -> Any:
-        """Return the scores: (n_samples, n_components)."""
-        return self._fitted.applier.apply(
-            inputs.unlabelled(X), pick_scores, self.get_feature_names_out
-        )
+        """Return the scores: (n_samples, n_components), or for xarray along its own samples."""
+        scores = self._fitted.applier.apply(X, pick_scores, self.get_feature_names_out)
+        return self._numbered(scores).rename("scores") if inputs.is_labelled(X) else scores
 
     def fit_transform(self, X: Any, y: object = None) -> Any:
         """Fit to `X`, and return its scores."""
@@ -168,8 +180,21 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # 
     def inverse_transform(self, X: Any, groups: Sequence[object] | None = None) -> Any:
         """Return the rows that scores stand for, in the original units.
 
-        With `center_by`, `groups` gives each row's group.
+        With `center_by`, `groups` gives each row's group. Scores in an xarray array know their
+        groups, and go back on the model's grid.
         """
+        recipe = self.model_.recipe
+        if inputs.is_labelled(X) and isinstance(recipe.features, Grid) and groups is None:
+            from streampca.estimator.labelled import restored
+
+            scores = X["scores"] if hasattr(X, "data_vars") else X
+            scores = (
+                scores
+                if "component" in scores.dims
+                else scores.rename({scores.dims[-1]: "component"})
+            )
+            return restored(scores, recipe.features, recipe.pca.center_by, self.inverse_transform)
+        X = X.data if inputs.is_labelled(X) else X
         restore, kind = partial(_restore, Restorer.of(self.model_), groups), inputs.kind_of(X)
         if bool(self.model_.recipe.pca.center_by) != (groups is not None):
             raise Error("Give `groups` if the model was fitted with center_by, and only then.")
@@ -185,7 +210,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # 
 
     def diagnose(self, X: Any) -> "xr.Dataset | Iterator[xr.Dataset]":
         """Return `scores`, `q`, `t2` and `outlier`; for a stream, one data set for each block."""
-        index = X.index if inputs.is_a(X, "pandas", "DataFrame") else None
+        index = X.index if inputs.is_a(X, "pandas", "DataFrame") else getattr(X, "obs_names", None)
         found = self._statistics(X)
         return (
             map(self._dataset, found)
@@ -193,12 +218,30 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # 
             else self._dataset(found, index)
         )
 
+    def annotate(self, adata: Any) -> Any:
+        """Write the results into an AnnData where scanpy expects them, and return it.
+
+        An estimator that is not yet fitted is fitted on it first.
+        """
+        from streampca.estimator.annotating import annotate
+
+        if not self.__sklearn_is_fitted__():
+            self.fit(adata)
+        annotate(adata, self.model_, self._statistics(adata))
+        return adata
+
+    def to_xarray(self) -> "xr.Dataset":
+        """Return the model on the input's own labels: for a grid, as maps with NaN where masked."""
+        from streampca.job.maps import to_xarray
+
+        return to_xarray(self.model_)
+
     def score_samples(self, X: Any) -> Any:
         """Return each row's log-likelihood under probabilistic PCA (Tipping and Bishop, 1999)."""
         density, found = Density.of(self.model_), self._statistics(X)
 
         def likelihoods(columns: Any) -> Any:
-            return density.log_likelihoods(columns[:, -3], columns[:, -2])
+            return density.log_likelihoods(columns[..., -3], columns[..., -2])
 
         return map(likelihoods, found) if isinstance(found, Iterator) else likelihoods(found)
 
@@ -239,7 +282,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # 
 
     @property
     def singular_values_(self) -> Array:
-        return np.sqrt(self.model_.variances * (self.model_.moments.weight - 1))
+        return np.sqrt(self.model_.variances * (self.model_.margins.weight - 1))
 
     @property
     def noise_variance_(self) -> float:
@@ -247,7 +290,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # 
 
     @property
     def mean_(self) -> Array:
-        return np.asarray(self.model_.moments.mean[0] * self.model_.recipe.pca.center)
+        return np.asarray(self.model_.margins.mean[0] * self.model_.recipe.pca.center)
 
     @property
     def scale_(self) -> Array:
@@ -267,7 +310,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # 
 
     @property
     def n_samples_(self) -> int:
-        return self._fitted.gathered.moments.count
+        return self._fitted.margins.count
 
     @property
     def n_features_in_(self) -> int:
@@ -283,9 +326,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # 
     @property
     def summary_(self) -> dict[str, Any]:
         state = self._fitted
-        return summary.of_model(state.model) | summary.of_rows(
-            state.gathered.tally, state.recipe.features
-        )
+        return summary.of_model(state.model) | summary.of_rows(state.tally, state.recipe.features)
 
     def get_feature_names_out(self, input_features: Sequence[str] | None = None) -> Array:
         """Name the scores as scikit-learn does: pca0, pca1, …"""
@@ -302,6 +343,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        tags.input_tags.sparse = True
         tags.input_tags.allow_nan = self.missing != "error"
         return tags
 
@@ -329,7 +371,6 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # 
 
     def _statistics(self, X: Any) -> Any:
         """A matrix, or a stream of them, of the scores and then q, t2 and outlier."""
-        X = inputs.unlabelled(X)
         if inputs.kind_of(X) == "stream":
             X = inputs.blocks_of(X)
         found = self._fitted.applier.apply(
@@ -340,19 +381,22 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # 
     def _dataset(self, columns: Any, index: Any = None) -> "xr.Dataset":
         import xarray as xr
 
-        if np.isnan(columns.shape[0]):  # xarray needs lengths, and only reading can give them.
-            columns.compute_chunk_sizes()
+        if not inputs.is_labelled(columns):
+            if np.isnan(columns.shape[0]):  # xarray needs lengths, and only reading can give them.
+                columns.compute_chunk_sizes()
+            labels = {} if index is None else {"sample": index.to_flat_index().to_numpy()}
+            columns = xr.DataArray(columns, labels, ("sample", "component"))
         variables = {
-            "scores": (("sample", "component"), columns[:, :-3]),
-            "q": ("sample", columns[:, -3]),
-            "t2": ("sample", columns[:, -2]),
-            "outlier": ("sample", columns[:, -1] > 0),
+            "scores": self._numbered(columns[..., :-3]),
+            "q": columns[..., -3],
+            "t2": columns[..., -2],
+            "outlier": columns[..., -1] > 0,
         }
-        labels: dict[str, Any] = {"component": np.arange(1, self.n_components_ + 1)}
-        if index is not None:
-            labels["sample"] = index.to_flat_index().to_numpy()
         limits = {"q_limit": self.q_limit_, "t2_limit": self.t2_limit_}
-        return xr.Dataset(variables, labels, {"model_id": self.model_.id, **limits})
+        return xr.Dataset(variables, attrs={"model_id": self.model_.id, **limits})
+
+    def _numbered(self, scores: "xr.DataArray") -> "xr.DataArray":
+        return scores.assign_coords(component=np.arange(1, self.n_components_ + 1))
 
 
 def _restore(restorer: Restorer, groups: Sequence[object] | None, X: Any) -> Array:

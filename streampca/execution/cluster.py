@@ -29,7 +29,6 @@ _slots: dict[str, Slots] = {}
 @dataclass(frozen=True)
 class Cluster:
     client: distributed.Client
-    slots: int  # for each worker
 
     def reduce(
         self,
@@ -37,8 +36,9 @@ class Cluster:
         items: Sequence[Item],
         merge: Callable[[T, T], T],
         advance: Advance,
+        slots: int,
     ) -> T:
-        remote = _Remote(work, uuid4().hex, self.slots)
+        remote = _Remote(work, uuid4().hex, slots)
 
         def on_event(event: tuple[float, dict[str, int]]) -> None:
             advance(event[1].get(remote.token, 0))
@@ -83,13 +83,13 @@ def connected(plan: Plan, compute: Compute) -> Iterator[Cluster]:
     """Yield the plan's cluster, closing at the end whatever was opened here."""
     with ExitStack() as stack:
         if plan.scheduler == "processes":
-            local = stack.enter_context(_local_cluster(plan.slots, compute.scratch))
+            local = stack.enter_context(_local_cluster(plan.budget.wanted, compute.scratch))
             client = stack.enter_context(distributed.Client(local, set_as_default=False))
         elif compute.scheduler:
             client = stack.enter_context(_connect(compute.scheduler))
         else:
             client = distributed.default_client()
-        yield Cluster(client, plan.slots)
+        yield Cluster(client)
 
 
 def _local_cluster(workers: int, scratch: str | None) -> Any:

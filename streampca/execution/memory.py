@@ -1,125 +1,188 @@
-"""Estimating a job's peak resident size, with every kernel working in float64."""
+"""Estimating what each stage of a job holds in memory."""
 
-import math
 from dataclasses import dataclass
-from typing import NamedTuple, Self
 
-from streampca.core.sizes import tile_rows
-from streampca.errors import size_text
-from streampca.settings import Job
+import numpy as np
+
+from streampca.core import eigen, krylov, sample
+from streampca.core.sizes import RUN_TILES, panel_width, tile_rows
+from streampca.execution.budget import Demand
 from streampca.sources.base import Request, Source
 from streampca.storage.locations import is_remote
 
-# Resident once imported. The first is Python, NumPy, SciPy, Dask, Zarr, and Numba as it compiles.
-_LIBRARY_BYTES = {"core": 265e6, "arrow": 55e6, "pandas": 40e6, "client": 70e6}
-_TASK_RECORD_BYTES = 2_000
+# Resident once imported. The first is Python, NumPy, SciPy, Dask, and Numba as it compiles.
+_LIBRARY_BYTES = {
+    "core": 235e6,
+    "arrays": 30e6,
+    "arrow": 30e6,
+    "tables": 65e6,
+    "client": 70e6,
+}
 _SINK_BYTES = 24_000_000
-_GROUP_BYTES = 1_000_000
-_SOLVE_MATRICES = 7  # the moments, their covariance, and LAPACK's copy, vectors and work
-
-
-class Needs(NamedTuple):
-    """What a job does with its rows."""
-
-    n_features: int
-    fits: bool
-    n_components: int  # at most, and 0 if no rows are projected
-    copies: bool  # of each block, to select, drop, mark, group or fill its rows
-    imputes: bool
-    groups: bool
-    process_bytes: float  # before any row is read
-
-    @classmethod
-    def of(
-        cls, request: Request, source: Source, n_features: int, fits: bool, n_components: int
-    ) -> Self:
-        reading = request.reading
-        copies = bool(request.steering(()) or reading.missing != "error" or reading.missing_values)
-        imputes, groups = reading.missing == "mean", bool(request.center_by)
-        libraries = sum(_LIBRARY_BYTES[name] for name in _libraries(source, request.job))
-        return cls(n_features, fits, n_components, copies, imputes, groups, libraries)
+_POOLING_BYTES = 10_000_000
+GROUP_BYTES = 1_000_000
+BAND_BYTES = 32 << 20
 
 
 @dataclass(frozen=True)
 class Footprint:
-    needs: Needs
-    read_bytes: int
-    block_rows: int
-    n_tasks: int
-    n_partitions: int
-    in_processes: bool  # each slot is a process of its own
+    """The sizes that a job's demands follow from."""
 
-    def peak(self, slots: int) -> int:
-        """Bytes resident at the worst moment, with so many tasks running."""
-        needs, rows = self.needs, self.block_rows
-        m, d = needs.n_features, needs.n_components
-        matrix, block = 8 * m * m, 8 * m * rows
-        tile = 8 * m * min(tile_rows(m, 8), rows)
-        reading = self.read_bytes + block * (1 + 3 * needs.copies) + tile
-        summary = matrix + self._group_bytes
-        workers = slots if self.in_processes else 0
-        base = (1 + workers) * needs.process_bytes
-        base += _TASK_RECORD_BYTES * (self.n_tasks + self.n_partitions)
+    n_features: int
+    rows: int | None  # an estimate, or None where there is none
+    dtype: np.dtype
+    row_cells: int  # stored in each row: for sparse rows, on average
+    request: Request
+    read_bytes: int = 0
+    block_rows: int = 0
+    task_rows: int = 0
 
-        stages = []
-        if needs.fits:
-            # A task holds its sum, a float32 product, and at times an earlier sum and their merge.
-            filling = 3 * block * needs.imputes
-            summing = slots * (reading + filling + 3.5 * summary) + self._waiting * summary
-            stages += [summing, (_SOLVE_MATRICES - 1) * matrix + summary]
-        if d:
-            # Doubtful rows are copied, widened and scored a second time.
-            scoring = 2 * block + 3 * tile + 4 * 8 * rows * (d + 3) + _SINK_BYTES
-            model = matrix + summary + 3 * 8 * m * d * max(workers, 1)
-            stages.append(slots * (reading + scoring) + model)
-        return int(base + max(stages))
+    @property
+    def is_sparse(self) -> bool:
+        return self.row_cells < self.n_features
 
-    def most_slots(self, wanted: int, budget: int) -> int:
-        """The most tasks that can run at once within the budget, which may be none."""
-        return next((n for n in range(wanted, 0, -1) if self.peak(n) <= budget), 0)
+    @property
+    def row_bytes(self) -> int:
+        return self.row_cells * (self.dtype.itemsize + 4 * self.is_sparse)
 
-    def room_for_groups(self, slots: int, budget: int) -> float:
-        """How many groups there are shows only in the pass, so they get what the rest leaves."""
-        spare = (budget - self.peak(slots)) / (8 * slots + self._waiting)
-        return self._group_bytes + spare if self.needs.groups else math.inf
+    @property
+    def sample_size(self) -> int:
+        """How many rows the covariance route keeps for its limits."""
+        theory = self.request.job.monitor.limits == "theory"
+        return 0 if theory else sample.size_for(self.row_bytes)
 
-    def refusal(self, budget: int) -> str:
-        needs, needed = self.needs, self.peak(1)
-        matrices = _SOLVE_MATRICES * 8 * needs.n_features**2
-        if matrices > max(self.read_bytes, needed / 4):
-            cause = f"Solving for {needs.n_features:,} features takes {size_text(matrices)}"
-            remedy = ", or select fewer features"
-        elif self.read_bytes > needed / 4:
-            cause = f"Reading the input's chunks or pages takes {size_text(self.read_bytes)}"
-            remedy = ", or store the input in smaller ones"
+    def summing(self, dtype: np.dtype) -> Demand:
+        """Accumulating the scatter, with products in `dtype`."""
+        m, imputes = self.n_features, self.request.reading.missing == "mean"
+        # With gaps everywhere, a summary holds two more whole matrices.
+        summary = 4 * m * m + 16 * m * m * imputes + GROUP_BYTES * bool(self.request.center_by)
+        each = self._reading(dtype) + self._accumulating(m, dtype, self.task_rows) + summary
+        each += imputes * (3 * 8 * self._block_cells + 3 * summary)
+        if self.is_sparse:
+            each += 3 * self.block_rows * self.row_bytes + 8 * m * tile_rows(m, 8)
+        return self._blamed(Demand(self._sample_bytes, each, summary), self._many_features)
+
+    def solving(self, matrices: float) -> Demand:
+        m, imputes = self.n_features, self.request.reading.missing == "mean"
+        held = 8 * m * m * (matrices + 0.5 + 2 * imputes) + self._sample_bytes + _POOLING_BYTES
+        return Demand(held, 0, 0, *self._many_features)
+
+    def looking(self) -> Demand:
+        demand = Demand(0, self._reading(self.dtype), self.n_features)
+        return self._blamed(demand, self._many_features)
+
+    def spooling(self) -> Demand:
+        band = max(BAND_BYTES, self.row_bytes) + 8 * self.n_features * 8 * self.is_sparse
+        return self._blamed(Demand(0, self._reading(self.dtype) + band), self._many_features)
+
+    def panels(self, n: int, groups: int, dtype: np.dtype) -> Demand:
+        """Summing the n × n matrix over panels of columns."""
+        cells = n * panel_width(n, self.n_features)
+        each = cells * (self.dtype.itemsize + 3 * dtype.itemsize + 1) + 4 * n * n
+        each += self._accumulating(n, dtype, self.n_features)
+        return Demand(self._margin_bytes(groups), each, 4 * n * n, *self._many_rows(n))
+
+    def solving_rows(self, n: int, groups: int, matrices: float) -> Demand:
+        held = 8 * n * n * (matrices + 0.5) + self._margin_bytes(groups)
+        return Demand(held, 0, 0, *self._many_rows(n))
+
+    def recovering(self, n: int, groups: int, d: int) -> Demand:
+        """Turning the rows' eigenvectors into components."""
+        each = 25 * n * panel_width(n, self.n_features)
+        held = 8 * d * (2 * self.n_features + 2 * n) + self._margin_bytes(groups)
+        return Demand(held, each, 0, *self._many_components(d))
+
+    def margins(self) -> Demand:
+        summary = 32 * self.n_features + GROUP_BYTES * bool(self.request.center_by)
+        demand = Demand(0, self._reading(self.dtype) + 10 * summary, summary)
+        return self._blamed(demand, self._many_features)
+
+    def iterating(self, groups: int, d: int) -> Demand:
+        """One product of the Krylov route, beside its basis."""
+        m = self.n_features
+        block, basis = 8 * m * max(krylov.block_size(d, m), 96), krylov.basis_size(d, m)
+        held = 16 * m * basis + 32 * basis**2 + 7 * block + self._margin_bytes(groups)
+        each = self._reading(np.dtype(float)) + 17 * self._block_cells + 3 * block
+        return self._blamed(Demand(held, each, block), self._many_components(d))
+
+    def applying(self, groups: int, d: int, moments: bool) -> Demand:
+        """Scoring or reconstructing, beside the model."""
+        m, rows = self.n_features, self.block_rows
+        # Doubtful rows are copied, widened and scored a second time.
+        each = self._reading(np.dtype(float)) + 16 * self._block_cells + _SINK_BYTES
+        each += 16 * m * min(tile_rows(m, 8), rows) * (not self.is_sparse) + 32 * rows * (d + 3)
+        held = 8 * m * m * moments + 20 * m * d + self._margin_bytes(groups)
+        return self._blamed(Demand(held, each), self._many_components(d))
+
+    def known_stages(self, solver: str, d: int, scores: bool, worst: bool) -> list[Demand]:
+        """The demands of a job that keeps d components: at best, or if all goes `worst`."""
+        m, n, wide = self.n_features, self.rows or 2, np.dtype(float)
+        dtype = wide if worst or self.request.job.pca.precision != "auto" else self.dtype
+        if solver == "covariance":
+            matrices = eigen.GRADED_MATRICES if worst else eigen.matrices(m, d)
+            stages = [self.summing(dtype), self.summing(wide), self.solving(matrices)]
+        elif solver == "gram":
+            matrices = eigen.GRADED_MATRICES + 1 if worst else eigen.matrices(n, d)
+            stages = [self.spooling(), self.panels(n, 1, wide), self.solving_rows(n, 1, matrices)]
+            stages.append(self.recovering(n, 1, d))
         else:
-            cause, remedy = f"Python and its libraries take {size_text(needs.process_bytes)}", ""
-        enough = size_text(needed * 1.01)  # So that rounding cannot fall short.
-        return (
-            f"This job needs {enough} of memory, but compute.memory is {size_text(budget)}. "
-            f"{cause}. Raise compute.memory to {enough}{remedy}."
+            stages = [self.margins(), self.iterating(1, d)]
+        return stages + [self.applying(1, d, solver == "covariance")] * scores
+
+    @property
+    def _block_cells(self) -> int:
+        return self.block_rows * self.row_cells * (1 + self.is_sparse)
+
+    def _reading(self, dtype: np.dtype) -> int:
+        """A block is converted, and copied to select, drop, mark, group or fill its rows."""
+        reading = self.request.reading
+        copies = self.request.steering(()) or reading.missing != "error" or reading.missing_values
+        return self.read_bytes + self._block_cells * dtype.itemsize * (1 + 2 * bool(copies))
+
+    @staticmethod
+    def _accumulating(order: int, dtype: np.dtype, rows: int) -> int:
+        tile = tile_rows(order, dtype.itemsize)
+        earlier_runs = 8 * order * order * (rows >= RUN_TILES * tile)
+        return dtype.itemsize * order * (tile + order) + earlier_runs + _POOLING_BYTES
+
+    def _margin_bytes(self, groups: int) -> int:
+        return 8 * self.n_features * (12 + 7 * groups)
+
+    @property
+    def _sample_bytes(self) -> float:
+        return sample.bytes_for(
+            min(self.sample_size, self.rows or self.sample_size), self.row_bytes
         )
 
     @property
-    def _group_bytes(self) -> int:
-        """What a summary holds beside its scatter: with gaps everywhere, two more matrices."""
-        needs = self.needs
-        return 16 * needs.n_features**2 * needs.imputes + _GROUP_BYTES * needs.groups
+    def _many_features(self) -> tuple[str, str]:
+        return f"Solving for {self.n_features:,} features", "select fewer features"
 
-    @property
-    def _waiting(self) -> int:
-        """The merge tree holds a finished sum for each level, twice over behind a slow task."""
-        return min(self.n_tasks - 1, 2 * math.ceil(math.log2(self.n_tasks)))
+    def _many_rows(self, n: int) -> tuple[str, str]:
+        return f"Solving through {n:,} rows", "set pca.solver=krylov"
+
+    def _many_components(self, d: int) -> tuple[str, str]:
+        count = "ask for a smaller pca.n_components"
+        return f"Finding {d:,} components of {self.n_features:,} features", count
+
+    def _blamed(self, demand: Demand, otherwise: tuple[str, str]) -> Demand:
+        chunks = "Reading the input's chunks or pages", "store the input in smaller ones"
+        cause, remedy = chunks if 2 * self.read_bytes > demand.shared + demand.each else otherwise
+        return demand._replace(cause=cause, remedy=remedy)
 
 
-def _libraries(source: Source, job: Job) -> set[str]:
+def process_bytes(source: Source, request: Request) -> float:
     """Arrow imports pandas at the first excuse, so any table is taken to bring both."""
-    schema, output = source.schema, (job.output.path or "").rstrip("/").lower()
-    tables = schema.features.named or bool(schema.labels) or output.endswith(".csv")
+    job, schema = request.job, source.schema
+    output = (job.output.path or "").rstrip("/").lower()
+    tables = schema.features.named or bool(schema.labels and not source.plain_labels)
     used = {
         "core": True,
-        "arrow": tables or output.endswith(".parquet"),
-        "pandas": tables,
+        "arrays": True,
+        "arrow": tables or bool(schema.labels) or output.endswith((".parquet", ".csv")),
+        "tables": tables
+        or output.endswith(".csv")
+        or bool(schema.labels and output.endswith(".parquet")),
         "client": any(map(is_remote, [*job.input.path, output, job.model])),
     }
-    return {name for name, is_used in used.items() if is_used}
+    return sum(size for name, size in _LIBRARY_BYTES.items() if used[name])

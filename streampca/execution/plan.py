@@ -1,16 +1,18 @@
-"""A plan is plain data: the tasks, how many may run at once, and the memory that takes."""
+"""A plan is plain data: the solver, the tasks, how many may run at once, and their memory."""
 
 import sys
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import Literal
 
+from streampca.core.model import Model
 from streampca.core.sizes import block_rows
-from streampca.errors import Error
-from streampca.execution.memory import Footprint, Needs
+from streampca.execution.budget import Budget, Demand
+from streampca.execution.choice import Choice, ranked
+from streampca.execution.memory import Footprint, process_bytes
 from streampca.execution.tasks import Task, cut
 from streampca.settings import Compute
-from streampca.sources.base import Source
+from streampca.sources.base import Request, Source
 
 _MOST_THREADS = 256
 
@@ -23,41 +25,148 @@ class Plan:
     tasks: tuple[Task, ...]
     block_rows: int
     scheduler: Scheduler
-    slots: int  # tasks at once: in all on one machine, for each worker on a cluster
-    memory: int  # the estimated peak, counted in the same way
-    budget: int
-    group_bytes: float  # the room for groups' means in each summary
+    choice: Choice | None  # None where nothing is fitted
+    footprint: Footprint
+    budget: Budget
+    stages: tuple[Demand, ...]  # that are sure to come
 
     @property
     def rows(self) -> int:
         return sum(task.rows for task in self.tasks)
 
+    @property
+    def slots(self) -> int:
+        """Tasks that both read and score at once: on one machine, or on each of a cluster's."""
+        return min(map(self.budget.most_slots, (self.stages[0], self.stages[-1])))
 
-def make_plan(source: Source, needs: Needs, compute: Compute) -> Plan:
-    """Run as many tasks at once as the budget allows, or refuse the job if one is too many."""
-    tasks = cut(source, needs.n_features)
-    rows = block_rows(needs.n_features, source.schema.dtype.itemsize)
+    @property
+    def least_memory(self) -> int:
+        return max(self.budget.peak(stage, 1) for stage in self.stages)
+
+    @property
+    def memory(self) -> int:
+        """The most that the job may come to hold, counted as `slots` is."""
+        footprint, budget, stages = self.footprint, self.budget, self.stages
+        if self.choice:
+            job = footprint.request.job
+            d = _count(footprint, otherwise=min(footprint.n_features, self.rows))
+            stages += (*footprint.known_stages(self.choice.solver, d, job.scores, worst=True),)
+        return min(max(budget.peak(s, budget.most_slots(s) or 1) for s in stages), budget.limit)
+
+    def reading(self, source: Source) -> "Plan":
+        """The same tasks, on another source of the same rows."""
+        new = {id(a): b for a, b in zip(self.source.partitions, source.partitions, strict=True)}
+        tasks = (
+            task._replace(
+                spans=tuple(s._replace(partition=new[id(s.partition)]) for s in task.spans)
+            )
+            for task in self.tasks
+        )
+        return replace(self, source=source, tasks=tuple(tasks))
+
+    def checked(self) -> "Plan":
+        """Refuse the job if one task at a time is too many."""
+        self.budget.slots(max(self.stages, key=lambda stage: self.budget.peak(stage, 1)))
+        return self
+
+
+def plan_fit(source: Source, request: Request, rows: int | None, rereadable: bool = True) -> Plan:
+    """Plan the cheapest solver that fits in the budget, for about so many rows in all."""
+    m, plans = len(source.schema.features), list[Plan]()
+    footprint = Footprint(m, rows, source.schema.dtype, source.row_cells, request)
+    for choice in ranked(footprint, rereadable):
+        if plans:
+            passed = " and ".join(plan.choice.solver for plan in plans if plan.choice)
+            choice = choice._replace(reason=f"{passed} would not fit in compute.memory")
+        plans.append(_plan(source, footprint, choice, None))
+        if plans[-1].least_memory <= plans[-1].budget.limit:
+            return plans[-1]
+    return min(plans, key=lambda plan: plan.least_memory).checked()
+
+
+def plan_apply(source: Source, request: Request, model: Model) -> Plan:
+    """Plan to score rows with a model, or to turn scores back into rows."""
+    m = len(model.scale)
+    cells = source.row_cells if len(source.schema.features) == m else m
+    return _plan(
+        source, Footprint(m, None, source.schema.dtype, cells, request), None, model
+    ).checked()
+
+
+def plan_read(source: Source, request: Request) -> Plan:
+    """Plan a pass that only looks at the rows."""
+    footprint = Footprint(
+        len(source.schema.features), None, source.schema.dtype, source.row_cells, request
+    )
+    return _plan(source, footprint, None, None).checked()
+
+
+def applying(footprint: Footprint, model: Model) -> Demand:
+    groups = len(model.margins.means.labels)
+    return footprint.applying(groups, model.n_components, model.moments is not None)
+
+
+def _plan(source: Source, footprint: Footprint, choice: Choice | None, model: Model | None) -> Plan:
+    request, compute = footprint.request, footprint.request.job.compute
+    tasks = cut(source, footprint.row_cells, _fewest_rows(choice, footprint.n_features))
+    rows, longest = (
+        block_rows(footprint.row_cells, footprint.dtype.itemsize),
+        max(task.rows for task in tasks),
+    )
     scheduler = _scheduler(compute, len(tasks), source.portable)
-    budget = compute.memory or _default_memory()
-    wanted = 1
-    if scheduler != "inline":
-        # On a cluster, each worker's own threads are the real limit.
-        cores = _MOST_THREADS if scheduler == "cluster" else usable_cores()
-        wanted = min(compute.workers or cores, len(tasks))
+    # On a cluster, each worker's own threads are the real limit.
+    wanted = compute.workers or (_MOST_THREADS if scheduler == "cluster" else usable_cores())
+    if not (choice and choice.solver == "gram"):  # Its panels are tasks too.
+        wanted = min(wanted, len(tasks))
+    limit, libraries = compute.memory or _default_memory(), process_bytes(source, request)
+    budget = Budget(limit, libraries, len(tasks), len(source.partitions), wanted)
 
-    used = min(rows, max(task.rows for task in tasks))
-    counts = len(tasks), len(source.partitions)
-    footprint = Footprint(needs, source.read_bytes, used, *counts, scheduler == "processes")
-    slots = footprint.most_slots(wanted, budget)
+    def reading(source: Source) -> Plan:
+        sizes = replace(
+            footprint,
+            read_bytes=source.read_bytes,
+            block_rows=min(rows, longest),
+            task_rows=longest,
+        )
+        if model:
+            stages = [applying(sizes, model)]
+        elif choice:
+            d = _count(sizes, otherwise=1)
+            stages = sizes.known_stages(choice.solver, d, request.job.scores, worst=False)
+        else:
+            stages = [sizes.looking()]
+        own = _in_processes(budget, stages) if scheduler == "processes" else budget
+        return Plan(source, tasks, rows, scheduler, choice, sizes, own, tuple(stages))
+
+    usual = reading(source)
+    slots = min(map(usual.budget.most_slots, usual.stages))
     if 2 * slots < wanted:  # Frugal reading is about half as fast, so it must double the slots.
-        frugal = replace(footprint, read_bytes=source.frugal().read_bytes)
-        more = frugal.most_slots(wanted, budget)
-        if more > 2 * slots or (not slots and frugal.read_bytes < footprint.read_bytes):
-            source, footprint, slots = source.frugal(), frugal, more
-    if not slots:
-        raise Error(footprint.refusal(budget))
-    room = footprint.room_for_groups(slots, budget)
-    return Plan(source, tasks, rows, scheduler, slots, footprint.peak(slots), budget, room)
+        frugal = reading(source.frugal())
+        more = min(map(frugal.budget.most_slots, frugal.stages))
+        if more > 2 * slots or (not slots and frugal.least_memory < usual.least_memory):
+            return frugal
+    return usual
+
+
+def _in_processes(budget: Budget, stages: list[Demand]) -> Budget:
+    """Processes last through every stage, so there are as many as the largest allows."""
+    for wanted in range(budget.wanted, 0, -1):
+        budget = replace(budget, wanted=wanted, in_processes=True)
+        if all(budget.peak(stage, wanted) <= budget.limit for stage in stages):
+            break
+    return budget
+
+
+def _count(footprint: Footprint, otherwise: int) -> int:
+    """The number of components, where the job settles it."""
+    wanted, m = footprint.request.job.pca.n_components, footprint.n_features
+    return otherwise if isinstance(wanted, float) else min(wanted or footprint.rows or m, m)
+
+
+def _fewest_rows(choice: Choice | None, n_features: int) -> int:
+    """A task must be long enough that merging its result is cheap beside making it."""
+    fewest = {"covariance": max(8192, 12 * n_features), "krylov": 1024}
+    return fewest.get(choice.solver, 1) if choice else 1
 
 
 def _scheduler(compute: Compute, n_tasks: int, portable: bool) -> Scheduler:

@@ -19,12 +19,14 @@ Advance = Callable[[int], None]
 class Progress:
     """Counts the rows that any thread has finished, towards a total that may be an estimate."""
 
-    def __init__(self, title: str, total: int) -> None:
-        self._title, self._total, self._done = title, total, 0
+    def __init__(self, title: str, total: int, unit: str = "rows") -> None:
+        self._title, self._total, self._unit, self._done = title, total, unit, 0
         self._lock = threading.Lock()
         self._began = self._logged = time.monotonic()
         shown = log.isEnabledFor(logging.INFO) and sys.stderr is not None and sys.stderr.isatty()
-        self._bar = tqdm(desc=title, total=total, unit=" rows", unit_scale=True) if shown else None
+        self._bar = None
+        if shown and total:
+            self._bar = tqdm(desc=title, total=total, unit=f" {unit}", unit_scale=True)
 
     def __enter__(self) -> Self:
         return self
@@ -58,7 +60,6 @@ class Progress:
         return max(time.monotonic() - self._began, 1e-9)
 
     def _log(self, ending: str) -> None:
-        rate = self._done / self._seconds
-        log.info(
-            f"{self._title}: {self._done:,} of {self._total:,} rows, {rate:,.0f} rows/s, {ending}"
-        )
+        rate, unit = self._done / self._seconds, self._unit
+        done = f"{self._done:,} of {self._total:,} {unit}"
+        log.info(f"{self._title}: {done}, {rate:,.0f} {unit}/s, {ending}")

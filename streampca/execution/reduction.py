@@ -5,7 +5,6 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import dataclass
 from queue import LifoQueue
 from typing import Any, NamedTuple, Protocol, TypeVar, cast
 from uuid import uuid4
@@ -32,8 +31,9 @@ class Executor(Protocol):
         items: Sequence[Item],
         merge: Callable[[T, T], T],
         advance: Advance,
+        slots: int,
     ) -> T:
-        """Do the work for each of one or more items, and merge neighbours pairwise."""
+        """Do the work for one or more items, so many at once, and merge neighbours pairwise."""
 
 
 def tree(items: Sequence[Item], leaf: Callable[[Item], T], merge: Callable[[T, T], T]) -> T:
@@ -90,11 +90,8 @@ class Slots:
             self._free.put(workspace)
 
 
-@dataclass(frozen=True)
 class Threads:
     """Dask's threaded scheduler; for one slot or one item, the calling thread."""
-
-    slots: int
 
     def reduce(
         self,
@@ -102,8 +99,9 @@ class Threads:
         items: Sequence[Item],
         merge: Callable[[T, T], T],
         advance: Advance,
+        slots: int,
     ) -> T:
-        slots, over = Slots(self.slots), threading.Event()
+        workspaces, over = Slots(slots), threading.Event()
 
         def advance_or_stop(rows: int) -> None:
             if over.is_set():
@@ -111,17 +109,17 @@ class Threads:
             advance(rows)
 
         def run(item: Item) -> T:
-            with slots.taken() as workspace:
+            with workspaces.taken() as workspace:
                 return work(item, Worker(workspace, advance_or_stop))
 
         with one_blas_thread():
-            if self.slots == 1 or len(items) == 1:
+            if slots == 1 or len(items) == 1:
                 return tree(items, run, merge)
 
             import dask.threaded
 
             # Leaving the pool waits for its threads, so none writes after a failure's clean-up.
-            with ThreadPoolExecutor(self.slots, "streampca") as pool:
+            with ThreadPoolExecutor(slots, "streampca") as pool:
                 try:
                     return cast(T, dask.threaded.get(*dask_graph(run, items, merge), pool=pool))
                 finally:

@@ -20,10 +20,11 @@ class Task(NamedTuple):
         return sum(span.rows for span in self.spans)
 
 
-def cut(source: Source, width: int) -> tuple[Task, ...]:
+def cut(source: Source, width: int, fewest: int = 1) -> tuple[Task, ...]:
     """Cut rows of `width` cells into tasks. There is always one, even for no rows."""
-    total = sum(partition.rows for partition in source.partitions)
-    target = max(task_rows(width, source.schema.dtype.itemsize), -(-total // _MOST_TASKS))
+    target = max(
+        task_rows(width, source.schema.dtype.itemsize), fewest, -(-source.rows // _MOST_TASKS)
+    )
     runs: list[list[Span]] = [[]]
     rows = 0
     for span in source.spans(target):

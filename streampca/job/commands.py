@@ -3,23 +3,34 @@
 from collections import Counter
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 
+from streampca.core.grid import Grid
 from streampca.core.model import Model
 from streampca.core.precision import first_precision
 from streampca.core.schema import Column, Features
 from streampca.core.scoring import Restorer, Scorer
 from streampca.core.spectrum import check_size
 from streampca.errors import Error, listing
-from streampca.execution.memory import Needs
-from streampca.execution.passes import Transform, passes_over
-from streampca.execution.plan import Plan, make_plan
+from streampca.execution import routes
+from streampca.execution.masks import masked
+from streampca.execution.passes import Transform, scanning
+from streampca.execution.plan import Plan, plan_apply, plan_fit
 from streampca.job import stages, summary
-from streampca.job.layouts import STATISTICS, row_variables, score_columns, score_variables
+from streampca.job.layouts import (
+    STATISTICS,
+    field_variables,
+    restore_fields,
+    row_variables,
+    score_columns,
+    score_variables,
+)
 from streampca.job.summary import Summary, reported
 from streampca.settings import Job, Output, Reading
+from streampca.sinks import sink_type
 from streampca.sinks.base import Variable
 from streampca.sources import open_source
-from streampca.sources.base import AbsentFeatures, Request, Source
+from streampca.sources.base import AbsentFeatures, Request, Samples, Source
 from streampca.sources.paths import Inputs
 from streampca.storage import model_file
 from streampca.storage.publish import check_apart, staged
@@ -39,15 +50,15 @@ def run(job: Job) -> Summary:
             known = job.pca.n_components if isinstance(job.pca.n_components, int) else 1
             output.sink(score_variables(known, schema.dtype, job.output.vector), "")
 
-        with passes_over(plan, request, twice=bool(output)) as passes:
+        with scanning(plan, request, twice=job.scores) as scan:
             recipe = stages.recipe_for(schema.features, request)
-            model, (_, tally, lengths) = stages.fit_model(recipe, schema.dtype, passes.gather)
+            model, tally, lengths = routes.fit(scan, recipe)[:3]
             if saved:
                 model_file.write(model, saved)
             if output:
                 score, variables = _scoring(model, plan, request)
                 counts = stages.write_rows(
-                    passes, score, output, variables, model, "Scoring", lengths
+                    scan, score, output, variables, model, "Scoring", lengths
                 )
                 scored = summary.of_scoring(counts)
         if output:
@@ -65,17 +76,20 @@ def fit(job: Job) -> Summary:
 @reported
 def plan(job: Job) -> Summary:
     """Describe what `run` would do, reading only metadata and a sample."""
-    inputs, planned = _plan_fit(Request(job))
-    schema = planned.source.schema
+    inputs, planned = _plan_fit(Request(job), may_read_all=False)
+    schema, choice = planned.source.schema, planned.choice
+    assert choice
     return summary.of_input(inputs, planned, Counter()) | {
         "model_id": None,
         "rows": planned.rows,
-        "rows_exact": planned.source.counted and not job.input.select,
+        "rows_exact": stages.is_counted(planned.source, Request(job)),
         "n_components": job.pca.n_components,
         "explained_variance": None,
-        "solver": "covariance",
+        "solver": choice.solver,
+        "solver_reason": choice.reason,
         "precision": first_precision(schema.dtype, len(schema.features), job.pca).name,
-        "passes": 2 if job.output.path else 1,
+        "masked_cells": schema.features.masked if isinstance(schema.features, Grid) else 0,
+        "passes": None if choice.solver == "krylov" else 1 + job.scores,
     }
 
 
@@ -88,7 +102,7 @@ def score(job: Job) -> Summary:
     source = open_source(inputs, request)
     model.recipe.features.order_in(source.schema.features, "The input")
     stages.announce(source.schema)
-    plan = _plan_apply(source, model, job)
+    plan = plan_apply(source, request, model)
     tally = _apply(plan, request, *_scoring(model, plan, request), model, "Scoring")
     described = summary.of_job(job, model, inputs, plan, tally) | summary.of_scoring(tally)
     warnings = _overruled(job, model) + described["warnings"]
@@ -104,9 +118,15 @@ def reconstruct(job: Job) -> Summary:
     restorer, features = Restorer.of(model), model.recipe.features
     inputs = _inputs(Request(job))
     request, source = _open_scores(inputs, job, model)
-    plan = _plan_apply(source, model, job)
-    variables = row_variables(features, source.schema.dtype)
-    tally = _apply(plan, request, restorer.restore, variables, model, "Reconstructing")
+    restore: Transform = restorer.restore
+    if isinstance(features, Grid) and _gets_maps(features, job.output.path):
+        source = _along_sample_dim(source, features)
+        variables = field_variables(features, source.schema.dtype)
+        restore = partial(restore_fields, restorer, features)
+    else:
+        variables = row_variables(features, source.schema.dtype)
+    plan = plan_apply(source, request, model)
+    tally = _apply(plan, request, restore, variables, model, "Reconstructing")
     counts = {"rows": tally["rows"], "rows_read": 0, "features": len(features)}
     return summary.of_job(job, model, inputs, plan, tally) | counts
 
@@ -120,21 +140,12 @@ def _inputs(request: Request, fits: bool = False) -> Inputs:
     return inputs
 
 
-def _plan_fit(request: Request) -> tuple[Inputs, Plan]:
+def _plan_fit(request: Request, may_read_all: bool = True) -> tuple[Inputs, Plan]:
     job, inputs = request.job, _inputs(request, fits=True)
-    source = open_source(inputs, request)
-    m, wanted = len(source.schema.features), job.pca.n_components
-    rows = sum(partition.rows for partition in source.partitions)
-    check_size(rows if source.counted else None, m, job.pca)
-    most = 0 if not job.output.path else wanted if isinstance(wanted, int) else m
-    return inputs, make_plan(source, Needs.of(request, source, m, True, most), job.compute)
-
-
-def _plan_apply(source: Source, model: Model, job: Job) -> Plan:
-    needs = Needs.of(
-        Request(job, model.recipe), source, len(model.scale), False, model.n_components
-    )
-    return make_plan(source, needs, job.compute)
+    survey = partial(scanning, request=request, twice=False) if may_read_all else None
+    source = masked(open_source(inputs, request), request, survey)
+    check_size(source.rows if source.counted else None, len(source.schema.features), job.pca)
+    return inputs, plan_fit(source, request, source.rows)
 
 
 def _scoring(model: Model, plan: Plan, request: Request) -> tuple[Transform, tuple[Variable, ...]]:
@@ -152,8 +163,8 @@ def _apply(
     title: str,
 ) -> Counter[str]:
     with stages.pending_output(plan, request) as output:
-        with passes_over(plan, request, twice=bool(output and output.must_count)) as passes:
-            tally = stages.write_rows(passes, transform, output, variables, model, title)
+        with scanning(plan, request, twice=bool(output and output.must_count)) as scan:
+            tally = stages.write_rows(scan, transform, output, variables, model, title)
         if output:
             output.staged.publish()
     return tally
@@ -171,6 +182,17 @@ def _open_scores(inputs: Inputs, job: Job, model: Model) -> tuple[Request, Sourc
             raise Error(f"{absent} reconstruct reads scores: give it the output of run.") from None
         recipe = replace(recipe, features=Features((Column(absent.lists[0], (d,)),)))
         source = open_source(inputs, request := Request(job, recipe))
+    grid = model.recipe.features
+    if (
+        isinstance(grid, Grid)
+        and grid.calendar
+        and request.center_by
+        and source.schema.features.named
+    ):
+        raise Error(
+            f"A table cannot hold times in the {grid.calendar} calendar, which pca.center_by "
+            "needs. Write the scores to .zarr or .nc, and reconstruct from those."
+        )
     if others := source.schema.model_ids - {model.id}:
         raise Error(
             f"The scores were made by model {listing(sorted(others))}, but {job.model} is "
@@ -182,6 +204,18 @@ def _open_scores(inputs: Inputs, job: Job, model: Model) -> tuple[Request, Sourc
             "reconstruct reads scores: give it the output of run."
         )
     return request, source
+
+
+def _gets_maps(grid: Grid, output: str) -> bool:
+    return sink_type(output).holds_grids or (len(grid.fields) == 1 and output.endswith(".npy"))
+
+
+def _along_sample_dim(source: Source, grid: Grid) -> Source:
+    """Scores in a table have lost their dimension's name, but a key still bears it."""
+    schema = source.schema
+    if schema.features.named and grid.sample_dims[0] in schema.keys and not grid.sample_dims[1:]:
+        return replace(source, schema=replace(schema, samples=Samples(grid.sample_dims)))
+    return source
 
 
 def _stored_model(job: Job, command: str) -> Model:

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from streampca.core.calibration import needs_rows
 from streampca.core.model import Model, Recipe
 from streampca.core.native import one_blas_thread
 from streampca.errors import Error
@@ -39,7 +40,7 @@ def merge(locations: Sequence[str], job: Job) -> Summary:
     first = model_file.load(locations[0])
     if "center_by" in job.pca.model_fields_set and job.pca.center_by != first.recipe.pca.center_by:
         raise Error("pca.center_by cannot change without reading the rows. Fit a new model.")
-    recipe, moments = _adjusted(first.recipe, job), first.moments
+    recipe, moments = _adjusted(first.recipe, job), first.stored_moments("merge", locations[0])
     seen, warnings = {first.id}, []
     for location in locations[1:]:
         model = model_file.load(location)
@@ -51,11 +52,33 @@ def merge(locations: Sequence[str], job: Job) -> Summary:
             warnings.append(f"{location} repeats an earlier model, so its rows count again.")
         seen.add(model.id)
         with one_blas_thread():
-            moments = moments.merge(model.moments.reordered(np.array(order)))
+            moments = moments.merge(model.stored_moments("merge", location).reordered(order))
     merged = Model.solved(recipe, moments)
+    if len(locations) == 1 and _scores_alike(first, merged):
+        merged = replace(merged, limits=first.limits)
+    elif needs_rows(merged):
+        warnings.append(
+            "A model holds no rows, so these limits come from Gaussian theory. "
+            "Set them from normal rows with streampca calibrate."
+        )
     model_file.save(merged, job.model)
     described = summary.of_model(merged)
     return described | {"model": job.model, "warnings": warnings + described["warnings"]}
+
+
+def _scores_alike(a: Model, b: Model) -> bool:
+    """Whether two solves of the same moments give the same `q` and `t2`, to be judged alike."""
+    facts = (
+        (
+            m.n_components,
+            m.recipe.pca.center,
+            m.recipe.pca.standardize,
+            m.recipe.monitor.confidence,
+            m.recipe.monitor.limits,
+        )
+        for m in (a, b)
+    )
+    return len(set(facts)) == 1
 
 
 def _adjusted(recipe: Recipe, job: Job) -> Recipe:

@@ -2,29 +2,27 @@
 
 import logging
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import accumulate
 
-import numpy as np
-
+from streampca.core.grid import Grid
 from streampca.core.model import Model, Recipe
-from streampca.core.precision import Imprecise, first_precision
 from streampca.core.schema import Features
 from streampca.errors import Error, listing
-from streampca.execution.passes import Gathered, Passes, Transform
-from streampca.execution.plan import Plan
-from streampca.job.summary import missing_cells
+from streampca.execution import passes
+from streampca.execution.passes import Transform
+from streampca.execution.plan import Plan, applying
+from streampca.execution.routes.common import check_rows_remain
+from streampca.execution.scan import Scan
 from streampca.sinks import sink_type
 from streampca.sinks.base import Layout, Sink, Variable
-from streampca.sources.base import Request, Schema
+from streampca.sources.base import Request, Schema, Source
 from streampca.sources.paths import Inputs, find_inputs
 from streampca.storage.publish import Staged, staged
 
 log = logging.getLogger("streampca")
-
-FLOAT64 = np.dtype(np.float64)
 
 
 def selected_inputs(request: Request) -> Inputs:
@@ -39,9 +37,16 @@ def selected_inputs(request: Request) -> Inputs:
     return replace(inputs, files=files, unselected=len(inputs.files) - len(files))
 
 
+def is_counted(source: Source, request: Request) -> bool:
+    """Whether the number of rows that will be put out is known without reading them."""
+    return source.counted and (source.selects or not request.job.input.select)
+
+
 def announce(schema: Schema) -> None:
     """Say what was taken for what, before the long part of the job."""
     log.info(f"Features ({len(schema.features):,}): {schema.features}")
+    if isinstance(schema.features, Grid) and schema.features.masked:
+        log.info(f"Masked: {schema.features.masked:,} cells that are always missing")
     log.info(f"Keys: {listing(schema.keys) or 'none'}")
     if schema.left_out:
         log.info(f"Left out: {listing(schema.left_out)}")
@@ -49,41 +54,6 @@ def announce(schema: Schema) -> None:
 
 def recipe_for(features: Features, request: Request) -> Recipe:
     return Recipe(features, request.reading, request.job.pca, request.job.monitor)
-
-
-def fit_model(
-    recipe: Recipe, dtype: np.dtype, gather: Callable[[np.dtype, str], Gathered]
-) -> tuple[Model, Gathered]:
-    """Fit in the input's precision, and again in float64 if that proves too coarse."""
-    gathered = gather(first_precision(dtype, len(recipe.features), recipe.pca), "Fitting")
-    try:
-        return solved(recipe, gathered), gathered
-    except Imprecise:
-        del gathered
-    log.info("Float32 products are too coarse for this data; pca.precision=float64 skips them.")
-    gathered = gather(FLOAT64, "Fitting in float64")
-    return solved(recipe, gathered), gathered
-
-
-def solved(recipe: Recipe, gathered: Gathered) -> Model:
-    if gathered.moments.count < 2:
-        check_rows_remain(gathered.tally, recipe.features)
-    return Model.solved(recipe, gathered.moments)
-
-
-def check_rows_remain(tally: Counter[str], features: Features) -> None:
-    """Blame the setting that left too few rows, if one did."""
-    gaps = listing(missing_cells(tally, features), 4)
-    causes = {
-        "rows_dropped": f"input.missing=drop, for gaps in {gaps}. Exclude those, or use mean",
-        "rows_unselected": "input.select. Widen it",
-        "rows_weightless": "input.row_weights, for a weight of zero. Check that column",
-    }
-    if tally[worst := max(causes, key=tally.__getitem__)]:
-        raise Error(
-            f"Too few rows remain: of {tally['rows_read']:,}, {tally[worst]:,} were left out "
-            f"by {causes[worst]}."
-        )
 
 
 @dataclass(frozen=True)
@@ -98,7 +68,7 @@ class PendingOutput:
     @property
     def must_count(self) -> bool:
         """Whether the format needs row counts that only reading can give."""
-        known = self.plan.source.counted and not self.request.job.input.select
+        known = is_counted(self.plan.source, self.request)
         return self.format.needs_counts and not known
 
     def sink(
@@ -109,7 +79,7 @@ class PendingOutput:
         layout = Layout(
             variables,
             schema.of_labels(schema.keys) if self.format.holds_keys else None,
-            schema.sample_dim,
+            schema.samples,
             (0, *accumulate(lengths or (task.rows for task in self.plan.tasks))),
             model_id,
             nullable=self.request.reading.missing == "drop",
@@ -134,7 +104,7 @@ def pending_output(plan: Plan, request: Request) -> Iterator[PendingOutput | Non
 
 
 def write_rows(
-    passes: Passes,
+    scan: Scan,
     transform: Transform,
     output: PendingOutput | None,
     variables: tuple[Variable, ...],
@@ -144,10 +114,10 @@ def write_rows(
 ) -> Counter[str]:
     """Transform every row into the staged output. `lengths` spare a pass to count them."""
     if output and output.must_count and not lengths:
-        lengths = passes.lengths()
+        lengths = passes.lengths(scan)
     sink = output.sink(variables, model.id, lengths) if output else None
-    tally = passes.apply(transform, sink, title)
+    tally = passes.apply(scan, transform, sink, title, applying(scan.plan.footprint, model))
     if not tally["rows"]:
-        check_rows_remain(tally, passes.plan.source.schema.features)
+        check_rows_remain(tally, scan.plan.source.schema.features)
         raise Error("The input has no rows. Check input.path.")
     return tally

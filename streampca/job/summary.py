@@ -9,13 +9,14 @@ from functools import wraps
 from typing import Any, ParamSpec
 
 from streampca.core.cautions import cautions
+from streampca.core.grid import Grid
 from streampca.core.model import Model
 from streampca.core.schema import Features
 from streampca.errors import listing
 from streampca.execution.plan import Plan
 from streampca.settings import Job
 from streampca.sources.paths import Inputs
-from streampca.sources.preparation import MISSING_IN
+from streampca.sources.preparation import missing_cells
 
 log = logging.getLogger("streampca")
 
@@ -38,18 +39,24 @@ def reported(command: Callable[P, Summary]) -> Callable[P, Summary]:
 
 
 def of_model(model: Model) -> Summary:
-    recipe = model.recipe
+    recipe, route = model.recipe, model.route
     return {
         "model_id": model.id,
-        "rows": model.moments.count,
+        "rows": model.margins.count,
         "rows_read": 0,
-        "weight": model.moments.weight,
-        "groups": len(model.moments.means.labels),
+        "weight": model.margins.weight,
+        "groups": len(model.margins.means.labels),
         "features": len(recipe.features),
-        "feature_columns": [str(column) for column in recipe.features.columns],
+        "feature_columns": recipe.features.parts,
+        "masked_cells": recipe.features.masked if isinstance(recipe.features, Grid) else 0,
         "n_components": model.n_components,
-        "solver": "covariance",
-        "precision": "float32" if model.moments.audit.any() else "float64",
+        "solver": route.solver,
+        "precision": route.precision,
+        **(
+            {"products": route.products, "residuals": list(route.residuals)}
+            if route.products
+            else {}
+        ),
         "explained_variance": min(float(model.shares.sum()), 1.0),
         "component_variances": model.variances.tolist(),
         "component_shares": model.shares.tolist(),
@@ -72,8 +79,9 @@ def of_input(inputs: Inputs, plan: Plan, tally: Counter[str]) -> Summary:
     spans = (span for task in plan.tasks for span in task.spans)
     rows = of_rows(tally, schema.features)
     return rows | {
+        "rows_unselected": rows["rows_unselected"] + schema.unselected,
         "features": len(schema.features),
-        "feature_columns": [str(column) for column in schema.features.columns],
+        "feature_columns": schema.features.parts,
         "keys": list(schema.keys),
         "left_out": list(schema.left_out),
         "partitions": len(plan.source.partitions),
@@ -84,8 +92,8 @@ def of_input(inputs: Inputs, plan: Plan, tally: Counter[str]) -> Summary:
         "scheduler": plan.scheduler,
         "workers": plan.slots,
         "memory": plan.memory,
-        "memory_budget": plan.budget,
-        "warnings": list(_input_warnings(inputs, tally, rows["missing_cells"])),
+        "memory_budget": plan.budget.limit,
+        "warnings": [*schema.warnings, *_input_warnings(inputs, tally, rows["missing_cells"])],
     }
 
 
@@ -101,14 +109,6 @@ def of_rows(tally: Counter[str], features: Features) -> Summary:
 
 def of_scoring(tally: Counter[str]) -> Summary:
     return {"rows_scored": tally["rows"] - tally["rows_dropped"], "outliers": tally["outliers"]}
-
-
-def missing_cells(tally: Counter[str], features: Features) -> dict[str, int]:
-    """How many cells each feature lacked, the worst first."""
-    found = (
-        (key.removeprefix(MISSING_IN), n) for key, n in tally.items() if key.startswith(MISSING_IN)
-    )
-    return {features.name(j): -n for n, j in sorted((-n, int(j)) for j, n in found)}
 
 
 def _input_warnings(inputs: Inputs, tally: Counter[str], gaps: dict[str, int]) -> Iterator[str]:

@@ -6,13 +6,14 @@ from pathlib import Path
 from streampca.errors import Error, listing
 from streampca.sinks.base import Sink
 
-_SINKS = {".parquet": "ParquetSink", ".zarr": "ZarrSink", ".npy": "NpySink", ".csv": "CsvSink"}
+_FORMATS = {".parquet": "parquet", ".zarr": "zarr", ".nc": "netcdf", ".npy": "npy", ".csv": "csv"}
 
 
 def sink_type(location: str) -> type[Sink]:
     """Choose a format by suffix, importing only the libraries that it needs."""
     suffix = Path(location).suffix.lower()
-    if suffix not in _SINKS:
-        raise Error(f"output.path is {location}, but must end in one of: {listing(_SINKS)}.")
-    sink: type[Sink] = getattr(import_module(f"streampca.sinks{suffix}"), _SINKS[suffix])
+    if suffix not in _FORMATS:
+        raise Error(f"output.path is {location}, but must end in one of: {listing(_FORMATS)}.")
+    name = _FORMATS[suffix]
+    sink: type[Sink] = getattr(import_module(f"streampca.sinks.{name}"), f"{name.title()}Sink")
     return sink

@@ -2,16 +2,18 @@
 
 import math
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
 import numpy as np
 
+from streampca.core.coordinates import Attributes, Coordinate
 from streampca.core.schema import Column
 from streampca.core.workspace import Array, Workspace
 from streampca.errors import Error
+from streampca.sources.base import Samples
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -24,9 +26,10 @@ class Variable:
     name: str
     dtype: np.dtype
     columns: tuple[Column, ...]  # how a table shows it
-    dims: tuple[str, ...] = ()  # how an array shows it, with `shape` and `labels`
+    dims: tuple[str, ...] = ()  # how an array shows it, with the fields below
     shape: tuple[int, ...] = ()
-    labels: Sequence[int] | Sequence[str] = ()  # along the only dimension
+    coordinates: tuple[Coordinate, ...] = ()
+    attributes: Attributes = field(default_factory=dict)
 
     @property
     def row_bytes(self) -> int:
@@ -39,7 +42,7 @@ class Layout:
 
     variables: tuple[Variable, ...]  # the main one first
     keys: "pa.Schema | None"
-    sample_dim: str
+    samples: Samples
     edges: tuple[int, ...]  # the first row of each part, and then the number of rows;
     # estimates, unless the sink `needs_counts`
     model_id: str
@@ -72,6 +75,7 @@ class Sink:
     target: Path  # where that will be published
     layout: Layout
     holds_keys: ClassVar[bool] = True
+    holds_grids: ClassVar[bool] = False
     needs_counts: ClassVar[bool] = False
 
     @staticmethod

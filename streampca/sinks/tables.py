@@ -6,10 +6,12 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 import pyarrow as pa
 
+from streampca.core.clock import Clock
 from streampca.core.schema import Column
 from streampca.core.workspace import Array, Workspace
 from streampca.errors import Error
 from streampca.sinks.base import Layout, Results, Variable, refuse_collisions
+from streampca.sources.base import ATTRIBUTES, attributes_of
 from streampca.storage.stamps import MODEL_ID
 
 _TABLE_BYTES = 8 << 20
@@ -31,7 +33,9 @@ def _result_fields(layout: Layout) -> list[pa.Field]:
 
 
 def arrow_schema(layout: Layout) -> pa.Schema:
-    return pa.schema([*(layout.keys or ()), *_result_fields(layout)], {MODEL_ID: layout.model_id})
+    return pa.schema(
+        [*map(_readable, layout.keys or ()), *_result_fields(layout)], {MODEL_ID: layout.model_id}
+    )
 
 
 def tables(layout: Layout, results: Iterable[Results], workspace: Workspace) -> Iterator[pa.Table]:
@@ -45,6 +49,7 @@ def tables(layout: Layout, results: Iterable[Results], workspace: Workspace) -> 
 
     def table() -> pa.Table:
         columns = pa.Table.from_batches(keys).columns if keys else []
+        columns = list(map(_decoded, columns, layout.keys or ()))
         nulls = np.isnan(buffers[0][:filled, 0]) if layout.nullable else None
         for variable, buffer in zip(variables, buffers, strict=True):
             columns.extend(_arrays(variable, buffer[:filled], nulls))
@@ -65,6 +70,19 @@ def tables(layout: Layout, results: Iterable[Results], workspace: Workspace) -> 
                 keys, filled, key_bytes = [], 0, 0
     if filled:
         yield table()
+
+
+def _readable(key: pa.Field) -> pa.Field:
+    """A table has no place for a calendar, so times become timestamps, or else ISO text."""
+    if not (clock := Clock.of(attributes_of(key))):
+        return key.remove_metadata() if ATTRIBUTES in (key.metadata or {}) else key
+    return pa.field(key.name, pa.timestamp(clock.resolution) if clock.is_gregorian else pa.string())
+
+
+def _decoded(column: pa.ChunkedArray, key: pa.Field) -> pa.ChunkedArray | pa.Array:
+    if not (clock := Clock.of(attributes_of(key))):
+        return column
+    return pa.array(clock.dates(column.to_numpy()), _readable(key).type)
 
 
 def _buffer(variable: Variable, rows: int, workspace: Workspace) -> Array:

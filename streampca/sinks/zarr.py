@@ -19,8 +19,9 @@ from typing import IO, Any, NamedTuple
 import numpy as np
 import zarr
 
+from streampca.core.coordinates import Coordinate
 from streampca.core.workspace import Array, Workspace
-from streampca.sinks.base import Results, Sink, refuse_collisions
+from streampca.sinks.base import Results, Sink, Variable, refuse_collisions
 from streampca.storage.locations import make_folder, open_file, remove_tree
 from streampca.storage.stamps import MODEL_ID, STAMP
 
@@ -36,10 +37,13 @@ class _Stored(NamedTuple):
     dims: tuple[str, ...]
     shape: tuple[int, ...]
     attributes: dict[str, Any]
+    spans: bool = True  # every sample dimension, and not the first alone
+    every: int = 1  # so many rows share one value
 
 
 class ZarrSink(Sink):
     needs_counts = True
+    holds_grids = True
 
     @staticmethod
     def is_ours(path: Path) -> bool:
@@ -52,31 +56,35 @@ class ZarrSink(Sink):
     def check(self) -> None:
         variables = self.layout.variables
         taken = [name for variable in variables for name in (variable.name, *variable.dims)]
+        taken += [each.name for variable in variables for each in variable.coordinates]
+        refuse_collisions(self.layout.keys.names if self.layout.keys else (), taken)
         refuse_collisions([array.name for array in self._arrays[len(variables) :]], taken)
 
     def prepare(self) -> None:
-        layout, main = self.layout, self.layout.variables[0]
-        names = [array.name for array in self._arrays] + list(main.dims if main.labels else ())
-        stamp = {MODEL_ID: layout.model_id, "arrays": names}
+        layout, samples = self.layout, self.layout.samples
+        stamp = {MODEL_ID: layout.model_id, "arrays": self.array_names}
         group = zarr.create_group(
             str(self.path), attributes={MODEL_ID: layout.model_id, STAMP: stamp}
         )
-        for name, dtype, dims, shape, attributes in self._arrays:
+        for array in self._arrays:
+            inner = samples.inner if array.spans else ()
             group.create_array(
-                name,
-                shape=(layout.rows, *shape),
-                chunks=(self._chunk_rows, *shape),
-                dtype=dtype,
-                fill_value=np.nan if dtype.kind == "f" else None,
+                array.name,
+                shape=(layout.rows // self._step_rows, *inner, *array.shape),
+                chunks=(self._chunk_rows // self._step_rows, *inner, *array.shape),
+                dtype=array.dtype,
+                fill_value=np.nan if array.dtype.kind == "f" else None,
                 compressors=None,
-                dimension_names=(layout.sample_dim, *dims),
-                attributes=attributes,
+                dimension_names=(*samples.dims[: 1 + len(inner)], *array.dims),
+                attributes=array.attributes,
                 chunk_key_encoding={"name": "default", "separator": "."},
             )
-        if main.labels:
-            text = isinstance(main.labels[0], str)
-            labels = np.array(main.labels, np.dtypes.StringDType() if text else np.int64)
-            group.create_array(main.dims[0], data=labels, dimension_names=main.dims)
+        for name, each in self._fixed.items():
+            text = each.values.dtype.kind == "U"
+            values = each.values.astype(np.dtypes.StringDType()) if text else each.values
+            group.create_array(
+                name, data=values, dimension_names=each.dims, attributes=each.attributes
+            )
         make_folder(self.path / _PIECES)
 
     def write(self, part: int, results: Iterable[Results], workspace: Workspace) -> None:
@@ -93,11 +101,13 @@ class ZarrSink(Sink):
                         ]
                     n = min(size - row % size, len(columns[0]))
                     for array, file, column in zip(self._arrays, files, columns, strict=True):
-                        file.write(_encoded(column[:n], array.dtype))
+                        file.write(
+                            _encoded(column[-row % array.every : n : array.every], array.dtype)
+                        )
                     columns, row = [column[n:] for column in columns], row + n
             if files and row == self.layout.rows:
                 for array, file in zip(self._arrays, files, strict=True):
-                    file.write(bytes(-row % size * _blank_bytes(array)))
+                    file.write(bytes(-row % size // array.every * _blank_bytes(array)))
 
     def joins(self) -> Sequence[Callable[[], None]]:
         size, writers = self._chunk_rows, dict[int, list[int]]()
@@ -112,35 +122,62 @@ class ZarrSink(Sink):
             warnings.filterwarnings("ignore", "Consolidated metadata")
             zarr.consolidate_metadata(str(self.path))
 
+    @property
+    def array_names(self) -> list[str]:
+        return [*self._fixed, *(array.name for array in self._arrays)]
+
+    @property
+    def _step_rows(self) -> int:
+        return math.prod(self.layout.samples.inner)
+
     @cached_property
     def _chunk_rows(self) -> int:
         """Where the parts are equally long, one part: then no chunk is shared."""
         layout = self.layout
         usual = min(max(_CHUNK_BYTES // layout.variables[0].row_bytes, 1), 1 << 20)
+        usual = -(-usual // self._step_rows) * self._step_rows
         common = math.gcd(*layout.edges[:-1])
         return common if usual // 8 < common <= usual * 8 else max(min(usual, layout.rows), 1)
 
     @cached_property
+    def _fixed(self) -> dict[str, Coordinate]:
+        """The coordinates that do not grow with the rows."""
+        layout = self.layout
+        keys = layout.keys.names if layout.keys else ()
+        inner = {name: each for name, each in layout.samples.coordinates.items() if name in keys}
+        return inner | {each.name: each for v in layout.variables for each in v.coordinates}
+
+    @cached_property
+    def _growing_keys(self) -> list[Any]:
+        return [field for field in self.layout.keys or () if field.name not in self._fixed]
+
+    @cached_property
     def _arrays(self) -> list[_Stored]:
-        keys = []
-        if self.layout.keys:
+        keys, samples = [], self.layout.samples
+        for field in self._growing_keys:
             from streampca.sinks.zarr_keys import array_name, storage
 
-            for field in self.layout.keys:
-                dtype, attributes = storage(field)
-                keys.append(_Stored(array_name(field.name), dtype, (), (), attributes))
-        labels = " ".join(key.name for key in keys if key.name != self.layout.sample_dim)
-        linked = {"coordinates": labels} if labels else {}
-        return [
-            _Stored(v.name, v.dtype, v.dims, v.shape, linked) for v in self.layout.variables
-        ] + keys
+            (dtype, attributes), spans = storage(field), field.name in samples.spanning
+            every = 1 if spans else self._step_rows
+            keys.append(_Stored(array_name(field.name), dtype, (), (), attributes, spans, every))
+        along_samples = [key.name for key in keys] + [
+            n for n in self._fixed if n in samples.coordinates
+        ]
+
+        def stored(variable: Variable) -> _Stored:
+            names = [*along_samples, *(each.name for each in variable.coordinates)]
+            labels = " ".join(n for n in names if n not in (*samples.dims, *variable.dims))
+            attributes = variable.attributes | ({"coordinates": labels} if labels else {})
+            return _Stored(variable.name, variable.dtype, variable.dims, variable.shape, attributes)
+
+        return [*map(stored, self.layout.variables), *keys]
 
     def _key_values(self, keys: Any) -> list[Array]:
         if keys is None:
             return []
         from streampca.sinks.zarr_keys import stored_values
 
-        return list(map(stored_values, keys.columns, keys.schema))
+        return [stored_values(keys[field.name], field) for field in self._growing_keys]
 
     def _opened(self, array: _Stored, row: int, part: int) -> IO[bytes]:
         """Open the file for a part's rows of the chunk that holds `row`."""
@@ -150,11 +187,12 @@ class ZarrSink(Sink):
             self._chunk(array, chunk) if owned else self._piece(array, chunk, part), "wb"
         )
         if row % size == 0 and array.dtype.kind == "T":
-            file.write(size.to_bytes(4, "little"))
+            file.write((size // array.every).to_bytes(4, "little"))
         return file
 
     def _chunk(self, array: _Stored, chunk: int) -> Path:
-        return self.path / array.name / (f"c.{chunk}" + ".0" * len(array.shape))
+        inner = len(self.layout.samples.inner) * array.spans
+        return self.path / array.name / (f"c.{chunk}" + ".0" * (inner + len(array.shape)))
 
     def _piece(self, array: _Stored, chunk: int, part: int) -> Path:
         return self.path / _PIECES / f"{array.name}.{chunk}.{part}"

@@ -9,6 +9,7 @@ from pyarrow import types
 
 from streampca.core.workspace import Array
 from streampca.errors import Error
+from streampca.sources.base import attributes_of
 
 _UNITS = {"s": "seconds", "ms": "milliseconds", "us": "microseconds", "ns": "nanoseconds"}
 _NOT_A_TIME = np.iinfo(np.int64).min
@@ -30,7 +31,10 @@ def storage(field: pa.Field) -> tuple[np.dtype, dict[str, Any]]:
         units = f"{_UNITS[getattr(kind, 'unit', 's')]} since 1970-01-01"
         return np.dtype("<i8"), {"units": units, "calendar": "proleptic_gregorian"}
     if types.is_integer(kind) or types.is_floating(kind) or types.is_boolean(kind):
-        return np.dtype(kind.to_pandas_dtype()), {}
+        # `to_pandas_dtype` would import pandas.
+        return np.dtype(
+            {"halffloat": "f2", "float": "f4"}.get(str(kind), str(kind))
+        ), attributes_of(field)
     if types.is_nested(kind) or "binary" in str(getattr(kind, "storage_type", kind)):
         raise Error(f"The key {field.name!r} holds {kind}, which Zarr cannot store. {_REMEDY}")
     return np.dtype(np.dtypes.StringDType()), {}
@@ -38,14 +42,16 @@ def storage(field: pa.Field) -> tuple[np.dtype, dict[str, Any]]:
 
 def stored_values(column: pa.Array, field: pa.Field) -> Array:
     """Nulls become NaT, NaN or empty text."""
-    dtype, is_time = storage(field)
-    if is_time:
+    dtype, _ = storage(field)
+    if types.is_timestamp(field.type) or types.is_date(field.type):
         times = column.cast(pa.timestamp("s")) if types.is_date(field.type) else column
         column = times.cast(pa.int64()).fill_null(_NOT_A_TIME)
     elif dtype.kind == "T":
         column = column.cast(pa.large_string()).fill_null("")
     elif column.null_count and dtype.kind != "f":
         raise Error(f"The key {field.name!r} has nulls, which a Zarr {dtype} cannot. {_REMEDY}")
+    elif not column.null_count and dtype.kind != "b":
+        return np.from_dlpack(column)
     values: Array = column.to_numpy(zero_copy_only=False)
     return values
 

@@ -10,6 +10,8 @@ from streampca.errors import Error
 from streampca.settings import Csv
 from streampca.sources.base import Request, Schema
 
+GRID_SETTINGS = "variable", "sample_dims", "feature_weights"
+
 
 class Shape(NamedTuple):
     name: object  # for messages
@@ -45,6 +47,6 @@ def refuse_settings(request: Request, subject: str, *keys: str) -> None:
 
 
 def refuse_table_settings(request: Request, subject: str) -> None:
-    refuse_settings(request, subject, "variable", "columns", "exclude", "keys", "csv")
+    refuse_settings(request, subject, *GRID_SETTINGS, "columns", "exclude", "keys", "csv")
     for name, setting in request.steering(()).items():
         raise Error(f"{setting} needs a column {name!r}, but {subject} has none. Use a table.")

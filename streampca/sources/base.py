@@ -1,13 +1,15 @@
 """What every source offers: a schema, partitions, and their rows as a stream of blocks."""
 
+import json
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, ClassVar, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
+from streampca.core.coordinates import Attributes, Coordinate
 from streampca.core.model import Recipe
 from streampca.core.schema import Features
 from streampca.core.workspace import Array, Workspace
@@ -17,6 +19,9 @@ from streampca.storage import locations
 
 if TYPE_CHECKING:
     import pyarrow as pa
+
+
+ATTRIBUTES = b"streampca.attributes"  # in the metadata of a label's field
 
 
 class AbsentFeatures(Error):
@@ -48,9 +53,9 @@ class Request:
     def row_weights(self) -> str | None:
         return self.job.input.row_weights if self.fitting or not self.fitted else None
 
-    def steering(self, names: Sequence[str]) -> dict[str, str]:
+    def steering(self, names: Sequence[str], selects: bool = True) -> dict[str, str]:
         """The columns that select, weigh or group rows, by the setting that names each."""
-        used = dict.fromkeys(self.job.input.select, "input.select")
+        used = dict.fromkeys(self.job.input.select if selects else (), "input.select")
         if self.row_weights:
             used[self.row_weights] = "input.row_weights"
         if self.center_by:
@@ -64,14 +69,32 @@ def group_column(center_by: str, names: Sequence[str]) -> str:
 
 
 @dataclass(frozen=True)
+class Samples:
+    """The dimensions that the rows lie along. Only the first grows with the input."""
+
+    dims: tuple[str, ...] = ("sample",)
+    inner: tuple[int, ...] = ()  # the sizes of the others
+    coordinates: Mapping[str, Coordinate] = field(default_factory=dict)  # along those alone
+    spanning: tuple[str, ...] = ()  # the labels that lie along the first and others
+
+
+def attributes_of(label: "pa.Field") -> Attributes:
+    """What a coordinate's numbers mean: its units, and for times its calendar."""
+    attributes: Attributes = json.loads((label.metadata or {}).get(ATTRIBUTES, "{}"))
+    return attributes
+
+
+@dataclass(frozen=True)
 class Schema:
     features: Features
     dtype: np.dtype  # of results: float32 or float64
     labels: "pa.Schema | None" = None  # columns that can be read beside the features
     keys: tuple[str, ...] = ()  # the labels that are copied to the output
-    sample_dim: str = "sample"
+    samples: Samples = Samples()
     left_out: tuple[str, ...] = ()  # columns that are neither features nor labels
     model_ids: frozenset[str] = frozenset()  # the models behind data that streampca wrote
+    unselected: int = 0  # rows that the source itself leaves out
+    warnings: tuple[str, ...] = ()
 
     @property
     def label_names(self) -> list[str]:
@@ -98,9 +121,13 @@ class Partition:
     fingerprint: str | None  # changes when the rows do; None where the format cannot tell
 
     def check_unchanged(self) -> None:
-        """Refuse to mix rows from before and after a rewrite."""
-        if self.fingerprint and self.fingerprint != fingerprint(self.path):
-            raise Error(f"{self.path} changed during the run. Run again once it is complete.")
+        check_unchanged(self.path, self.fingerprint)
+
+
+def check_unchanged(file: Path, earlier: str | None) -> None:
+    """Refuse to mix rows from before and after a rewrite."""
+    if earlier and earlier != fingerprint(file):
+        raise Error(f"{file} changed during the run. Run again once it is complete.")
 
 
 def fingerprint(file: Path) -> str:
@@ -121,7 +148,7 @@ class Span(NamedTuple):
 class Block:
     """Consecutive rows. Their memory may be reused once the next block is asked for."""
 
-    rows: Array  # (n_samples, n_features) in the stored type and memory order; gaps are NaN
+    rows: Any  # `Sparse`, or an array in the stored type and memory order; gaps are NaN
     labels: "pa.RecordBatch | None" = None
     tally: Mapping[str, int] = field(default_factory=dict)  # oddities met, for the summary
 
@@ -148,6 +175,18 @@ class Source:
     counted: ClassVar[bool] = True  # its lengths are known without reading it
     portable: ClassVar[bool] = True  # it pickles without its data, for other processes
     slow: ClassVar[bool] = False  # a second pass should use `spooling`
+    selects: ClassVar[bool] = False  # it has applied `input.select`, and counts what is left
+    plain_labels: ClassVar[bool] = False  # it makes its labels without loading pandas
+
+    @property
+    def row_cells(self) -> int:
+        """The cells stored for each row: fewer than the features only if its blocks are sparse."""
+        return len(self.schema.features)
+
+    @property
+    def rows(self) -> int:
+        """An estimate, unless the source is `counted`."""
+        return sum(partition.rows for partition in self.partitions)
 
     @property
     def read_bytes(self) -> int:
@@ -169,6 +208,18 @@ class Source:
     def place(self, span: Span, row: int) -> str:
         """Say where a user can find a span's row."""
         return f"row {span.start + row:,} (counting from 0) of {span.partition.path}"
+
+    def unmasked_span(self) -> Span | None:
+        """Its first rows, if it has yet to drop the features that are always missing."""
+        return None
+
+    def keeping(self, seen: Array) -> Self:
+        """A source of only the features that were `seen`."""
+        raise NotImplementedError
+
+    def prepared(self, often: bool) -> Self:
+        """Do what must come before any read, such as transposing. The rows may be read `often`."""
+        return self
 
     def frugal(self) -> Self:
         """A source of the very same blocks that gives up speed to hold less, if it can."""

@@ -67,21 +67,21 @@ def assign_roles(table: pa.Schema, indexes: Sequence[str], request: Request) -> 
     """Choose features and keys. `indexes` are the partition and index columns."""
     settings, fitted, names = request.reading, request.fitted, table.names
     # A label column that was excluded from the fit need not exist in new data.
-    excluded = set(_matching(settings.exclude, names, "exclude", must_match=not fitted))
+    excluded = set(matching(settings.exclude, names, "exclude", must_match=not fitted))
     usable = [name for name in names if name not in excluded]
     identifying = {name for name in usable if name in indexes or _identifies(table, name)}
     steering = _steering(table, request)
     grouping = [name for name, setting in steering.items() if setting == "pca.center_by"]
     needed = _needed(table, fitted.features) if fitted and fitted.features.named else {}
     free = [name for name in usable if name not in needed]
-    keys = _matching(settings.keys or (), free, "keys", exact=names)
+    keys = matching(settings.keys or (), free, "keys", exact=names)
     not_features = {*identifying, *keys, *grouping, request.row_weights}
     numeric = [n for n in usable if is_numeric(table.field(n).type) and n not in not_features]
 
     if needed:
         features = list(needed)
     elif settings.columns is not None:
-        named = _matching(settings.columns, numeric, "columns", exact=names)
+        named = matching(settings.columns, numeric, "columns", exact=names)
         features = [name for name in named if name not in excluded]
     else:
         features = numeric
@@ -134,7 +134,7 @@ def _identifies(table: pa.Schema, name: str) -> bool:
     return not (is_numeric(kind) or types.is_nested(kind) or types.is_null(kind))
 
 
-def _matching(
+def matching(
     patterns: Sequence[str],
     names: Sequence[str],
     key: str,

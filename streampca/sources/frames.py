@@ -11,6 +11,7 @@ from streampca.core.sizes import block_rows
 from streampca.core.workspace import Workspace
 from streampca.errors import Error
 from streampca.sources.agreement import Headers
+from streampca.sources.arrays import GRID_SETTINGS, refuse_settings
 from streampca.sources.base import Block, Partition, Request, Source, Span
 from streampca.sources.columns import assign_roles, check_unique, is_id
 from streampca.sources.csv.numbers import MARKERS, is_numeric_column, looks_numeric
@@ -67,6 +68,7 @@ class PandasSource(Source):
 
 def frame_source(frame: Any, request: Request) -> Source:
     """Open a pandas frame, or anything that offers Arrow's stream interface."""
+    refuse_settings(request, "a table", *GRID_SETTINGS[1:])
     sample: Callable[[str], Iterator[pa.Array]]
     if is_pandas := hasattr(frame, "iloc"):
         check_unique(list(frame.columns), NAME)

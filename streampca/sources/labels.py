@@ -11,19 +11,19 @@ import pyarrow.compute as pc
 from pyarrow import types
 
 from streampca.core.batch import BadRow, Groups
+from streampca.core.clock import NOT_A_TIME, SEASONS, Clock
 from streampca.core.workspace import Array
 from streampca.errors import Error, suggestion
 from streampca.settings import Select
-from streampca.sources.base import group_column
+from streampca.sources.base import attributes_of, group_column
 from streampca.sources.columns import is_numeric
 
 _DATE = re.compile(r"\d{4}-\d\d(-\d\d([T ][\d:.]+)?)?")
-_SEASONS = np.array(["DJF", "MAM", "JJA", "SON"])
 _TIME_PARTS = {
     **{name: getattr(pc, name) for name in ("year", "quarter", "month", "day", "hour", "minute")},
     "dayofweek": pc.day_of_week,
     "dayofyear": pc.day_of_year,
-    "season": lambda times: pa.array(_SEASONS[np.asarray(pc.month(times)) % 12 // 3]),
+    "season": lambda times: pa.array(SEASONS[np.asarray(pc.month(times)) % 12 // 3]),
 }
 
 
@@ -100,18 +100,24 @@ def weights(labels: pa.RecordBatch, name: str) -> Array:
     return values
 
 
-def groups(labels: pa.RecordBatch, center_by: str) -> Groups:
-    name = group_column(center_by, labels.schema.names)
-    column = labels[name]
-    if (empty := np.asarray(column.is_null(nan_is_null=True))).any():
+def _refuse_empty(empty: Array, name: str) -> None:
+    if empty.any():
         remedy = "pca.center_by needs every row's group: fill it, or leave the row out."
         raise BadRow(int(empty.argmax()), f"Column {name!r} is empty", remedy)
+
+
+def groups(labels: pa.RecordBatch, center_by: str) -> Groups:
+    name = group_column(center_by, labels.schema.names)
+    column, part = labels[name], center_by.rpartition(".")[2]
+    if name != center_by and part not in _TIME_PARTS:
+        raise Error(f"pca.center_by asks for {part!r} of a time. {suggestion(part, _TIME_PARTS)}")
+    if name != center_by and (clock := Clock.of(attributes_of(labels.schema.field(name)))):
+        instants = clock.instants(np.from_dlpack(column))
+        _refuse_empty(instants == NOT_A_TIME, name)
+        parts, codes = np.unique(clock.part(instants, part), return_inverse=True)
+        return Groups([str(each) for each in parts], codes)
+    _refuse_empty(np.asarray(column.is_null(nan_is_null=True)), name)
     if name != center_by:
-        part = center_by.rpartition(".")[2]
-        if part not in _TIME_PARTS:
-            raise Error(
-                f"pca.center_by asks for {part!r} of a time. {suggestion(part, _TIME_PARTS)}"
-            )
         column = _TIME_PARTS[part](_times(name, column))
     encoded = column.dictionary_encode()
     # As text, one group is the same whichever type a file stores it in.

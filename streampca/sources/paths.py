@@ -17,12 +17,19 @@ COMPRESSIONS = (".gz", ".bz2", ".xz", ".zst", ".lz4", ".zip")
 _SUFFIXES = {
     **dict.fromkeys([".parquet", ".parq", ".pq"], "parquet"),
     **dict.fromkeys([".csv", ".tsv"], "csv"),
+    **dict.fromkeys([".nc", ".nc3", ".nc4", ".cdf", ".netcdf"], "netcdf"),
     ".npy": "npy",
+    ".npz": "npz",
+    ".h5ad": "anndata",
 }
 _MAGIC = {b"PAR1": "parquet", b"\x93NUM": "npy"}
+_MAGIC |= dict.fromkeys([b"CDF\x01", b"CDF\x02", b"CDF\x05", b"\x89HDF"], "netcdf")
 _MAYBE_TEXT = (".txt", ".dat", ".data", ".tab", ".psv", "")
 _ZARR_METADATA = ("zarr.json", ".zarray", ".zgroup")
-_READABLE = "streampca reads Parquet, Zarr, .npy and text tables (.csv, .tsv, .txt, .dat)"
+_READABLE = (
+    "streampca reads Parquet, Zarr, NetCDF, AnnData, .npy, sparse .npz "
+    "and text tables (.csv, .tsv, .txt, .dat)"
+)
 
 
 class Found(NamedTuple):

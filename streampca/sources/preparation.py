@@ -1,14 +1,17 @@
 """From a source's blocks to batches: selecting rows, marking gaps, weighing and grouping."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from streampca.core.batch import BadRow, Batch
+from streampca.core.batch import BadRow, Batch, cells_of
+from streampca.core.schema import Features
+from streampca.core.sparse import Sparse
 from streampca.core.workspace import Array, Workspace
 from streampca.errors import Error
 from streampca.sources.base import Block, Request, Source, Span
@@ -17,7 +20,8 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
 # A tally counts each feature's missing cells under this prefix and the feature's number.
-MISSING_IN = "missing in "
+_MISSING_IN = "missing in "
+_MOST_NAMED = 10_000
 
 
 class Prepared(NamedTuple):
@@ -40,7 +44,8 @@ class Reader:
         """Yield a span's rows. For `fitting`, without those that have no part in the fit."""
         schema, done = self.source.schema, 0
         keys = schema.keys if with_keys else ()
-        labels = list(dict.fromkeys([*keys, *self.request.steering(schema.label_names)]))
+        steering = self.request.steering(schema.label_names, not self.source.selects)
+        labels = list(dict.fromkeys([*keys, *steering]))
         span.partition.check_unchanged()
         try:
             for stored in self.source.read(span, workspace, labels):
@@ -71,10 +76,10 @@ class Reader:
     ) -> Prepared:
         request, rows, labels = self.request, block.rows, block.labels
         weights = groups = None
-        if labels is not None and request.steering(labels.schema.names):
+        if labels is not None and request.steering(labels.schema.names, not self.source.selects):
             from streampca.sources import labels as by_labels
 
-            if select := request.job.input.select:
+            if (select := request.job.input.select) and not self.source.selects:
                 kept = np.flatnonzero(by_labels.selected(labels, select))
                 tally["rows_unselected"] += len(rows) - len(kept)
                 if len(kept) < len(rows):
@@ -85,7 +90,7 @@ class Reader:
                     weights = by_labels.weights(labels, request.row_weights)
                 if request.center_by:
                     groups = by_labels.groups(labels, request.center_by)
-        rows = _marked(rows, request.reading.missing_values)
+        rows = marked(rows, request.reading.missing_values)
         tally["rows"] += len(rows)
         own_keys = labels.select(keys) if labels is not None and keys else None
         return Prepared(Batch(rows, weights, groups), own_keys, positions)
@@ -95,7 +100,7 @@ class Reader:
         unused = None if batch.weights is None else batch.weights == 0
         if unused is not None:
             tally["rows_weightless"] += int(unused.sum())
-        incomplete = self.count_gaps(batch.rows, tally)
+        incomplete = self.count_gaps(batch, tally)
         if incomplete is not None and self.request.reading.missing == "drop":
             unused = incomplete if unused is None else unused | incomplete
         if unused is None or not unused.any():
@@ -103,22 +108,36 @@ class Reader:
         kept = np.flatnonzero(~unused)
         return Prepared(batch.take(kept), None, positions[kept])
 
-    def count_gaps(self, rows: Array, tally: Counter[str]) -> Array | None:
+    def count_gaps(self, batch: Batch, tally: Counter[str]) -> Array | None:
         """Tally the missing cells that the job allows, and return which rows have any."""
-        missing = self.request.reading.missing
-        # The maximum is NaN if any cell is, and is found without a mask.
-        if missing == "error" or not rows.size or not np.isnan(rows.max()):
+        missing, rows = self.request.reading.missing, batch.rows
+        if missing == "error" or not batch.has_gaps:
             return None
-        gaps = np.isnan(rows)
-        incomplete = np.asarray(gaps.any(axis=1))
-        counts = gaps[incomplete].sum(axis=0)
-        tally.update({f"{MISSING_IN}{j}": int(counts[j]) for j in np.flatnonzero(counts)})
+        gaps = np.isnan(cells_of(rows))
+        if isinstance(rows, Sparse):
+            row, feature = rows.where(gaps)
+            incomplete, counts = np.bincount(row, minlength=len(rows)) > 0, np.bincount(feature)
+        else:
+            incomplete = np.asarray(gaps.any(axis=1))
+            counts = gaps[incomplete].sum(axis=0)
+        tally.update({f"{_MISSING_IN}{j}": int(counts[j]) for j in np.flatnonzero(counts)})
         tally["rows_dropped" if missing == "drop" else "rows_imputed"] += int(incomplete.sum())
         return incomplete
 
 
-def _marked(rows: Array, markers: Sequence[str]) -> Array:
+def missing_cells(tally: Counter[str], features: Features) -> dict[str, int]:
+    """How many cells each feature lacked, for the features that lacked most."""
+    prefixed = (key for key in tally if key.startswith(_MISSING_IN))
+    found = sorted((-tally[key], int(key.removeprefix(_MISSING_IN))) for key in prefixed)
+    return {features.name(j): -n for n, j in found[:_MOST_NAMED]}
+
+
+def marked(rows: Any, markers: Sequence[str]) -> Any:
     """Replace numeric markers by NaN, in a copy. Words were the text reader's to handle."""
+    if isinstance(rows, Sparse):
+        if any(re.fullmatch(r"[+-]?0*\.?0*", marker) and "0" in marker for marker in markers):
+            raise Error("input.missing_values cannot hold 0 for sparse data. Remove it.")
+        return rows.with_values(marked(rows.values, markers))
     for marker in markers:
         with suppress(ValueError), np.errstate(over="ignore"):
             # A Python float is compared in the cells' own precision, so -999.9 finds float32's.

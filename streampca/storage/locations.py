@@ -2,10 +2,13 @@
 
 import os
 import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any, cast
 
-from streampca.errors import Error
+from streampca.errors import Error, writing_scratch
 
 # An upload has at most 10,000 parts of at least 5 MiB. The default buffer is ten times that.
 _LEAST_PART, _MOST_PARTS = 5 << 20, 9_000
@@ -80,6 +83,15 @@ def remove_tree(path: Path) -> None:
     store, key = store_of(path)
     if keys := store.find(key):
         store.rm(keys)
+
+
+@contextmanager
+def scratch(parent: str | None) -> Iterator[Path]:
+    """A private folder in `compute.scratch`, removed afterwards."""
+    with writing_scratch(parent):
+        folder = tempfile.TemporaryDirectory(prefix="streampca-", dir=parent)
+    with folder as name:
+        yield Path(name).absolute()
 
 
 def fingerprint(file: Path) -> str:

@@ -4,21 +4,27 @@ import io
 import json
 import os
 import zipfile
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict
 
 from streampca.core.gaps import Gaps
-from streampca.core.model import Limits, Model, Recipe
-from streampca.core.moments import Means, Moments
+from streampca.core.grid import Grid
+from streampca.core.limits import Limits
+from streampca.core.model import Model, Recipe, Route
+from streampca.core.moments import Margins, Means, Moments
+from streampca.core.schema import Features
+from streampca.core.spectrum import Tail
 from streampca.core.workspace import Array
 from streampca.errors import Error, reading, writing
+from streampca.storage import model_grid
 from streampca.storage.locations import is_remote, locate, open_file
 from streampca.storage.publish import Staged, staged
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _HEADER = "streampca.json"
 _FIRST_NAME_AT = 30  # in any zip file
 
@@ -33,6 +39,9 @@ class Header(BaseModel):
     gaps: dict[int, list[int]]  # for each group that has any, the features with missing cells
     recipe: Recipe
     limits: Limits
+    # Format 1 has neither of these: it is the covariance route, on no grid.
+    route: Route | None = None
+    grid: model_grid.GridHeader | None = None
 
 
 def is_model(path: Path) -> bool:
@@ -51,15 +60,31 @@ def save(model: Model, location: str | Path) -> None:
 
 def write(model: Model, result: Staged) -> None:
     """Stage a model. The same model always gives the same bytes."""
-    moments, means = model.moments, model.moments.means
+    with writing(result.target), open_file(result.path, "wb") as file:
+        if is_remote(
+            result.path
+        ):  # On a stream that cannot seek, zip lays the bytes out otherwise.
+            _write(model, content := io.BytesIO())
+            file.write(content.getbuffer())
+        else:
+            _write(model, file)
+            file.flush()
+            os.fsync(file.fileno())
+
+
+def _write(model: Model, file: IO[bytes]) -> None:
+    margins, means, features = model.margins, model.margins.means, model.recipe.features
+    grid, labels = model_grid.describe(features) if isinstance(features, Grid) else (None, {})
     header = Header(
         format_version=FORMAT_VERSION,
         model_id=model.id,
-        rows=moments.count,
+        rows=margins.count,
         groups=tuple(means.labels),
         gaps={group: gaps.features.tolist() for group, gaps in means.gaps.items()},
-        recipe=model.recipe,
+        recipe=replace(model.recipe, features=Features(features.columns)),
         limits=model.limits,
+        route=model.route,
+        grid=grid,
     )
     arrays = {
         "components": model.components,
@@ -67,22 +92,20 @@ def write(model: Model, result: Staged) -> None:
         "scale": model.scale,
         "weights": means.weights,
         "means": means.values,
-        "scatter": moments.triangle[_lower(len(model.scale))],
-        "audit": moments.audit,
     }
+    if model.moments:
+        arrays |= {"scatter": model.moments.triangle, "audit": model.moments.audit}
+    else:
+        arrays |= {"squares": margins.squares, "counts": model.tail.counts}
+        arrays |= {} if means.seen is None else {"observed": means.seen}
     for group, gaps in means.gaps.items():
         arrays[f"gaps/{group}"] = np.vstack([gaps.observed, gaps.cross, gaps.pairs])
-    content = io.BytesIO()  # On a stream that cannot seek, zip would lay the bytes out otherwise.
-    with zipfile.ZipFile(content, "w") as archive:
+    arrays = {name: np.ascontiguousarray(array, "<f8") for name, array in arrays.items()} | labels
+    with zipfile.ZipFile(file, "w") as archive:
         archive.writestr(zipfile.ZipInfo(_HEADER), header.model_dump_json(indent=1))
         for name, array in arrays.items():
             with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True) as member:
-                np.save(member, np.ascontiguousarray(array, "<f8"))
-    with writing(result.target), open_file(result.path, "wb") as file:
-        file.write(content.getbuffer())
-        if not is_remote(result.path):
-            file.flush()
-            os.fsync(file.fileno())
+                np.save(member, np.asarray(array, order="C"), allow_pickle=False)
 
 
 def load(location: str | Path) -> Model:
@@ -114,29 +137,41 @@ def _header(fields: dict[str, Any], path: Path) -> Header:
 
 
 def _model(header: Header, archive: zipfile.ZipFile) -> Model:
-    def array(name: str, *shape: int) -> Array:
+    def stored(name: str) -> Array:
         with archive.open(f"{name}.npy") as member:
             np.lib.format.read_magic(member)
-            np.lib.format.read_array_header_1_0(member)
-            return np.frombuffer(member.read(), "<f8").reshape(shape)
+            shape, _, dtype = np.lib.format.read_array_header_1_0(member)
+            return np.frombuffer(member.read(), dtype).reshape(shape)
 
-    m = len(header.recipe.features)
-    packed = array("scatter", m * (m + 1) // 2)
-    triangle = np.zeros((m, m))
-    triangle[_lower(m)] = packed
+    def array(name: str, *shape: int) -> Array:
+        return stored(name).view("<f8").reshape(shape)
+
+    recipe, m, n = header.recipe, len(header.recipe.features), len(header.groups)
+    if header.grid:
+        recipe = replace(recipe, features=model_grid.rebuild(header.grid, stored))
     gaps = {}
     for group, features in header.gaps.items():
         stacked = array(f"gaps/{group}", 1 + m + len(features), len(features))
         gaps[group] = Gaps(np.array(features, int), stacked[0], *np.split(stacked[1:], [m]))
-    n = len(header.groups)
-    means = Means(header.groups, array("weights", n), array("means", n, 2, m), gaps)
-    moments = Moments(header.rows, means, triangle, array("audit", 2, m))
-    solution = array("scale", m), array("components", -1, m), array("spectrum", m)
-    model = Model(header.recipe, moments, *solution, header.limits)
-    if model.id != header.model_id:
+    seen = array("observed", n, m) if "observed.npy" in archive.namelist() else None
+    means = Means(header.groups, array("weights", n), array("means", n, 2, m), gaps, seen)
+    components, spectrum = array("components", -1, m), array("spectrum", -1)
+    kept, discarded = np.split(spectrum, [len(components)])
+    if header.route and header.route.solver != "covariance":
+        margins, moments, route = (
+            Margins(header.rows, means, array("squares", m)),
+            None,
+            header.route,
+        )
+        tail = Tail(discarded, array("counts", len(discarded)))
+    else:
+        moments = Moments(
+            header.rows, means, array("scatter", m * (m + 1) // 2), array("audit", 2, m)
+        )
+        margins, tail, route = moments.margins, Tail.listed(discarded), Route.through(moments)
+    model = Model(
+        recipe, margins, moments, array("scale", m), components, kept, tail, header.limits, route
+    )
+    if model.id != header.model_id or len(recipe.features) != m:
         raise ValueError("its contents do not match its id")
     return model
-
-
-def _lower(n_features: int) -> Array:
-    return np.tri(n_features, dtype=bool)

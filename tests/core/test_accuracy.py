@@ -18,9 +18,11 @@ def assert_promise(model, variances, dtype):
     """Each kept eigenvalue and the discarded total, within the promise or the scatter's floor."""
     d, m = model.n_components, len(model.spectrum)
     promised = 1e-5 if dtype in (np.float32, np.float16) else 1e-9
-    floors = 2 * m * 1e-14 * (model.components**2 @ model.energies)
+    floors = 2 * m * 1e-14 * (model.components**2 @ model.problem.energies)
     assert (abs(model.variances - variances[:d]) <= promised * variances[:d] + floors).all()
-    rest = 2 * m * m * 1e-14 * (1 - (model.components**2).sum(axis=0)).clip(0) @ model.energies
+    rest = (
+        2 * m * m * 1e-14 * (1 - (model.components**2).sum(axis=0)).clip(0) @ model.problem.energies
+    )
     assert_allclose(model.spectrum[d:].sum(), variances[d:].sum(), rtol=promised, atol=rest)
 
 

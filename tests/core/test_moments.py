@@ -32,7 +32,7 @@ def test_any_split_merged_in_any_order_gives_the_scatter(seed, cuts, offset, ord
     assert total.count == 60
     # Entries are in the hundreds; a mean of one word would leave errors near 1e-7.
     assert_allclose(total.scatter, y.T @ y, rtol=0, atol=1e-11)
-    assert_allclose((rows - total.mean[0]) - total.mean[1], y, rtol=0, atol=1e-11)
+    assert_allclose((rows - total.margins.mean[0]) - total.margins.mean[1], y, rtol=0, atol=1e-11)
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])

@@ -51,7 +51,7 @@ KINDS = {
     "polars embeddings": (lambda: pl.DataFrame({"e": ROWS}), eager),
     "arrow": (lambda: pa.Table.from_batches(pa.table(TABLE).to_batches(777)), eager),
     "arrow batch": (lambda: pa.record_batch(TABLE), eager),
-    "xarray": (lambda: xr.DataArray(ROWS.T, dims=("x", "time")), eager),
+    "xarray": (lambda: xr.DataArray(ROWS.T, dims=("x", "time")), np.asarray),
     "parquet path": (lambda: write_table("in.parquet", TABLE, row_group_size=5_000), computed),
     "csv path": (lambda: write_text("in.csv", ROWS), computed),
     "paths": (

@@ -101,7 +101,7 @@ def test_a_refusal_names_a_budget_that_suffices():
 
 @pytest.mark.parametrize(
     ("shape", "chunks", "message"),
-    [((103, 207_400), (103, 1_000), "207,400 features"), ((10**8, 4), (10**8, 4), "chunks")],
+    [((10**6, 10**7), (1, 10**6), "10,000,000 features"), ((10**8, 4), (10**8, 4), "chunks")],
 )
 def test_a_job_that_cannot_fit_is_refused_before_reading(shape, chunks, message):
     zarr.create_array("in.zarr", shape=shape, chunks=chunks, dtype="f4", fill_value=np.nan)

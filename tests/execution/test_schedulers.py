@@ -81,8 +81,8 @@ def test_a_tighter_budget_runs_fewer_tasks_and_reads_frugally(expected, monkeypa
     tight, files = results(workers=4, memory=roomy["memory"] - 1)
     assert (tight["workers"], files) == (3, expected)
 
-    usual = plan.make_plan
-    monkeypatch.setattr("streampca.job.commands.make_plan", lambda s, *a: usual(s.frugal(), *a))
+    usual = plan.plan_fit
+    monkeypatch.setattr("streampca.job.commands.plan_fit", lambda s, *a: usual(s.frugal(), *a))
     assert results()[1] == expected
 
 

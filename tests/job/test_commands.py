@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 
 import streampca
 from streampca import Error
-from streampca.execution.passes import Passes
+from streampca.execution import passes
 from streampca.job import commands, models
 from streampca.job.job_file import read_job
 from tests import oracle
@@ -194,12 +194,12 @@ def test_scoring_names_a_bad_cell_too(dtype, d):
 
 
 def test_input_rewritten_between_the_passes_is_an_error(monkeypatch):
-    usual = Passes.apply
+    usual = passes.apply
 
     def rewrite_first(*arguments):
         write_npy("in.npy", ROWS[::-1])
         return usual(*arguments)
 
-    monkeypatch.setattr(Passes, "apply", rewrite_first)
+    monkeypatch.setattr(passes, "apply", rewrite_first)
     with pytest.raises(Error, match="changed during the run"):
         run(write_npy("in.npy", ROWS), 2, "s.npy")

@@ -114,15 +114,18 @@ def test_dropped_rows_are_counted_and_scored_as_null(output, d):
 
 
 @pytest.mark.parametrize("center", [True, False])
-def test_imputed_rows_are_scored_as_if_filled(small_tasks, center):
+def test_imputed_rows_are_scored_as_if_filled_but_get_no_residual_from_the_fill(
+    small_tasks, center
+):
     rows = with_gaps(sample(30_000, 4) + np.linspace(0, 9, 30_000)[:, None])
     filled = np.where(np.isnan(rows), np.nanmean(rows, axis=0), rows)
     summary = run(write_npy("in.npy", rows), 2, "s.zarr", missing="mean", pca={"center": center})
     assert summary["rows_imputed"] == np.isnan(rows).any(axis=1).sum()
     written = read_scores("s.zarr")
-    for name, expected in zip(
-        ("scores", "q", "t2"), oracle.scored(filled, 2, center=center), strict=True
-    ):
+    scores, _, t2 = oracle.scored(filled, 2, center=center)
+    residuals = oracle.centred(filled, center) - scores @ oracle.svd(filled, center=center)[1][:2]
+    q = np.where(np.isnan(rows), 0, residuals**2).sum(axis=1)
+    for name, expected in {"scores": scores, "q": q, "t2": t2}.items():
         assert_allclose(written[name], expected, rtol=1e-7, atol=1e-8)
 
 

@@ -18,10 +18,11 @@ from streampca.job.layouts import score_variables
 from streampca.sinks import sink_type, tables
 from streampca.sinks import zarr as zarr_sink
 from streampca.sinks.base import Layout, Results
+from streampca.sources.base import Samples
 from streampca.storage.stamps import npy_stamp
 from tests.support import columns, read_scores, run, sample, write_npy, write_table
 
-OUTPUTS = ["out.parquet", "out.zarr", "out.npy"]
+OUTPUTS = ["out.parquet", "out.zarr", "out.nc", "out.npy"]
 
 
 @pytest.mark.parametrize("output", [*OUTPUTS, "out.csv"])
@@ -40,7 +41,7 @@ def test_parts_may_be_written_in_any_order_and_twice(monkeypatch, output, edges)
     scores, q = sample(1000, 3, dtype="f4"), np.arange(1000, dtype="f4")
     keys = pa.record_batch({"id": np.arange(1000), "name": ["é" * (i % 5) for i in range(1000)]})
     layout = Layout(
-        score_variables(3, scores.dtype), keys.schema, "sample", edges, "0123456789abcdef"
+        score_variables(3, scores.dtype), keys.schema, Samples(), edges, "0123456789abcdef"
     )
     sink = sink_type(output)(Path(output), Path(output), layout)
 
@@ -74,6 +75,7 @@ def test_floats_are_as_wide_as_the_input_needs_and_carry_the_model_id(output, st
     stamps = {
         "out.parquet": lambda: pq.read_table(output).schema.metadata[b"model_id"].decode(),
         "out.zarr": lambda: xr.open_zarr(output).attrs["model_id"],
+        "out.nc": lambda: xr.load_dataset(output).attrs["model_id"],
         "out.npy": lambda: npy_stamp(Path(output)),
     }
     assert stamps[output]() == summary["model_id"]

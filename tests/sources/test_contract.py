@@ -1,21 +1,34 @@
 """Every source, in every layout, yields the same rows. A new format adds itself to LAYOUTS."""
 
 import pickle
+from pathlib import Path
 
 import numcodecs
 import numpy as np
 import pyarrow as pa
 import pytest
+import xarray as xr
 import zarr
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
 
+from streampca.core.sparse import Sparse
 from streampca.core.workspace import Workspace
 from streampca.job.job_file import read_job
 from streampca.sources import open_source
 from streampca.sources.base import Request
 from streampca.sources.paths import find_inputs
 from tests import oracle
-from tests.support import columns, read_scores, run, sample, write_npy, write_table, write_text
+from tests.support import (
+    columns,
+    read_scores,
+    run,
+    sample,
+    write_anndata,
+    write_npy,
+    write_table,
+    write_text,
+)
 
 ROWS = sample(20_000, 12, dtype=np.float32)
 
@@ -45,6 +58,24 @@ def lists(kind):
 
 def table(**options):
     return lambda: write_table("in.parquet", columns(ROWS), **options)
+
+
+def in_netcdf(format="NETCDF4", dims=("time", "y", "x"), unlimited=None, **encoding):
+    def write(path="in.nc", rows=ROWS):
+        cube = xr.Dataset({"v": (("time", "y", "x"), rows.reshape(-1, 3, 4))}).transpose(*dims)
+        Path(path).parent.mkdir(exist_ok=True)
+        cube.to_netcdf(path, format=format, encoding={"v": encoding}, unlimited_dims=unlimited)
+        return path
+
+    return write
+
+
+def in_npz(layout, **options):
+    return lambda: sparse.save_npz("in.npz", layout(ROWS), **options) or "in.npz"
+
+
+def in_anndata(layout, path="in.h5ad", **options):
+    return lambda: write_anndata(path, layout(ROWS), **options)
 
 
 CUBE = ROWS.reshape(-1, 3, 4)
@@ -79,6 +110,26 @@ LAYOUTS = {
     "zarr v2 by column": in_zarr(chunks=(3_000, 7), zarr_format=2, order="F"),
     "zarr v2 big-endian": in_zarr(chunks=(3_000, 12), zarr_format=2, dtype=">f4"),
     "zarr v2 filtered": in_zarr(chunks=(3_000, 12), zarr_format=2, filters=numcodecs.Shuffle(4)),
+    "netcdf": in_netcdf(),
+    "netcdf time last": in_netcdf(dims=("y", "x", "time")),
+    "netcdf a step in each chunk": in_netcdf(unlimited=["time"], chunksizes=(1, 3, 4)),
+    "netcdf deflated": in_netcdf(zlib=True, shuffle=False, chunksizes=(7_000, 2, 3)),
+    "netcdf shuffled": in_netcdf(zlib=True, chunksizes=(7_000, 3, 4)),
+    "netcdf small deflated chunks": in_netcdf(zlib=True, chunksizes=(50, 2, 2)),
+    "netcdf checksummed": in_netcdf(zlib=True, fletcher32=True, chunksizes=(7_000, 3, 4)),
+    "netcdf 3": in_netcdf("NETCDF3_CLASSIC"),
+    "netcdf 3 records": in_netcdf("NETCDF3_64BIT", unlimited=["time"]),
+    "netcdf folder": in_files(in_netcdf(), "in/{}.nc"),
+    "npz csr": in_npz(sparse.csr_array),
+    "npz csc": in_npz(sparse.csc_matrix, compressed=False),
+    "npz coo": in_npz(sparse.coo_array),
+    "h5ad csr": in_anndata(sparse.csr_matrix),
+    "h5ad csr deflated": in_anndata(sparse.csr_matrix, compression="gzip"),
+    "h5ad csc": in_anndata(sparse.csc_matrix),
+    "h5ad dense": in_anndata(np.array),
+    "anndata zarr csr": in_anndata(sparse.csr_matrix, "in.zarr"),
+    "anndata zarr csc": in_anndata(sparse.csc_matrix, "in.zarr"),
+    "anndata zarr dense": in_anndata(np.array, "in.zarr"),
     "csv": lambda: write_text("in.csv", ROWS),
     "csv compressed": lambda: write_text("in.csv.gz", ROWS),
     "csv folder": in_files(write_text, "in/{}.csv"),
@@ -109,16 +160,20 @@ def path(request):
     return LAYOUTS[request.param]()
 
 
+def dense(rows):
+    return rows.dense() if isinstance(rows, Sparse) else rows.copy()
+
+
 def blocks(source, rows):
     workspace = Workspace()
     for span in source.spans(rows):
-        own = [block.rows.copy() for block in source.read(span, workspace, source.schema.keys)]
+        own = [dense(block.rows) for block in source.read(span, workspace, source.schema.keys)]
         assert not source.counted or sum(map(len, own)) == span.rows
         yield from own
 
 
 def test_spans_yield_the_rows_in_order(path):
-    source = open_source(find_inputs([path]), Request(read_job({})))
+    source = open_source(find_inputs([path]), Request(read_job({}))).prepared(often=False)
     shipped = pickle.dumps(source)
 
     assert len(shipped) < 20_000

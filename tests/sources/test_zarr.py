@@ -9,7 +9,7 @@ import zarr
 from numpy.testing import assert_allclose, assert_array_equal
 
 from streampca import Error
-from streampca.sources.zarr import source as zarr_source
+from streampca.sources.grids import bands
 from tests import oracle
 from tests.support import fitted, read_scores, run, sample
 
@@ -24,7 +24,7 @@ def write(rows=ROWS, **options):
 def write_dataset(zarr_format=3, encoding=None, **more):
     times = pd.date_range("2020-01-01", periods=100, freq="6h")
     coordinates = {"time": times, "site": ("time", [f"s{i}" for i in range(100)])}
-    dataset = xr.Dataset({"x": (("time", "band"), ROWS), **more}, coordinates)
+    dataset = xr.Dataset({"x": (("time", "band"), ROWS.copy()), **more}, coordinates)
     dataset["site"] = dataset.site.astype(object)
     dataset.to_zarr("in.zarr", zarr_format=zarr_format, consolidated=False, encoding=encoding)
     return dataset
@@ -39,7 +39,7 @@ def test_chunking_on_either_axis_gives_one_answer(chunks):
 
 @pytest.mark.parametrize(("shape", "chunks"), [((6,), (40_000, 1)), ((2, 3), (50_000, 1, 2))])
 def test_tall_narrow_chunks_pass_through_scratch(monkeypatch, shape, chunks):
-    monkeypatch.setattr(zarr_source, "_BAND_BYTES", 0)
+    monkeypatch.setattr(bands, "_BAND_BYTES", 0)
     rows = sample(70_000, 6)
     write(rows.reshape(-1, *shape), chunks=chunks)
     with pytest.raises(Error, match=r"compute\.scratch \(scratch\)"):
@@ -123,8 +123,19 @@ def test_a_group_of_several_arrays_asks_which():
 
 
 @pytest.mark.parametrize("zarr_format", [2, 3])
-@pytest.mark.parametrize("encoding", [{"scale_factor": 0.1}, {"_FillValue": -999.0}])
-def test_packed_or_masked_cells_are_never_read_as_stored(zarr_format, encoding):
-    write_dataset(zarr_format, {"x": encoding})
-    with pytest.raises(Error, match="packed or masked"):
-        run("in.zarr")
+@pytest.mark.parametrize(
+    "encoding", [{"scale_factor": 0.1, "dtype": "i2", "_FillValue": -99}, {"_FillValue": -999.0}]
+)
+def test_packed_or_masked_cells_are_read_as_xarray_reads_them(zarr_format, encoding):
+    dataset = write_dataset()
+    dataset.x[:, 2] = np.nan
+    dataset.to_zarr("p.zarr", zarr_format=zarr_format, consolidated=False, encoding={"x": encoding})
+    decoded = np.delete(xr.open_zarr("p.zarr", consolidated=False).x.values, 2, axis=1)
+    assert_allclose(run("p.zarr")["component_variances"], oracle.svd(decoded)[0][:2], rtol=1e-9)
+
+
+def test_the_default_fill_value_of_v2_does_not_mask_real_zeros():
+    rows = ROWS.round()
+    array = zarr.create_group("in.zarr", zarr_format=2).create_array("x", data=rows, fill_value=0)
+    array.attrs["_ARRAY_DIMENSIONS"] = ["time", "band"]
+    assert_allclose(run("in.zarr")["component_variances"], oracle.svd(rows)[0][:2])

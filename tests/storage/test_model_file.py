@@ -64,7 +64,7 @@ def test_any_damage_is_an_error_or_harmless(stored):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"format_version": 2, "recipe": None}, "newer streampca.*Upgrade"),
+        ({"format_version": 3, "recipe": None}, "newer streampca.*Upgrade"),
         ({"rows": 41}, "do not match its id"),
         ({"recipe": {}}, "header is not valid"),
     ],
@@ -101,7 +101,7 @@ RELEASED_SETTINGS = {
 def test_a_model_in_the_first_format_scores_and_goes_on_learning():
     table = pa.table(RELEASED_ROWS)
     stored = streampca.load(Path(__file__).with_name("format-1.pca"))
-    fresh = streampca.PCA(2, **RELEASED_SETTINGS).fit(table)
+    fresh = streampca.PCA(2, limits="theory", **RELEASED_SETTINGS).fit(table)
 
     assert_allclose(stored.transform(table), fresh.transform(table), atol=1e-12)
     assert_allclose([stored.q_limit_, stored.t2_limit_], [fresh.q_limit_, fresh.t2_limit_])

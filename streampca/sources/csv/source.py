@@ -11,7 +11,7 @@ import pyarrow as pa
 from streampca.core.workspace import Workspace
 from streampca.errors import Error, writing_scratch
 from streampca.sources.agreement import Headers
-from streampca.sources.arrays import refuse_settings
+from streampca.sources.arrays import GRID_SETTINGS, refuse_settings
 from streampca.sources.base import Block, Request, Source, Span
 from streampca.sources.columns import assign_roles
 from streampca.sources.csv.file import TextFile
@@ -89,7 +89,7 @@ def _file(span: Span) -> TextFile:
 
 
 def open_source(files: Sequence[Found], request: Request) -> CsvSource:
-    refuse_settings(request, "tables", "variable")
+    refuse_settings(request, "tables", *GRID_SETTINGS)
     given, hive = request.reading.csv, hive_table(files)
     markers = MARKERS.union(request.reading.missing_values)
     headers, partitions = Headers(), []

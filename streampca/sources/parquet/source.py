@@ -16,7 +16,7 @@ from streampca.core.sizes import block_rows
 from streampca.core.workspace import Workspace
 from streampca.errors import reading
 from streampca.sources.agreement import Headers
-from streampca.sources.arrays import refuse_settings
+from streampca.sources.arrays import GRID_SETTINGS, refuse_settings
 from streampca.sources.base import Block, Partition, Request, Source, Span, fingerprint
 from streampca.sources.columns import assign_roles, index_columns
 from streampca.sources.hive import hive_row, hive_table, with_hive
@@ -155,7 +155,7 @@ class ParquetSource(Source):
 
 
 def open_source(files: Sequence[Found], request: Request) -> ParquetSource:
-    refuse_settings(request, "Parquet files", "variable", "csv")
+    refuse_settings(request, "Parquet files", *GRID_SETTINGS, "csv")
     hive = hive_table(files)
     headers, partitions, model_ids, indexes = Headers(), [], set(), list(hive)
     footer, largest = 0, (-1, files[0].path, None)

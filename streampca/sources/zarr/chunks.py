@@ -18,6 +18,7 @@ from streampca.storage.locations import open_file
 
 _CODECS = {"zstd": numcodecs.Zstd, "blosc": numcodecs.Blosc}
 _ABSENT = 2**64 - 1  # in a shard's index
+_MOST_INDEXES = 256
 _SENTINEL = np.frombuffer(b"\x9cstreampca\xe1\x07\xb5\x5a\xc3\x1f", np.uint8)
 
 Index = tuple[int, ...]
@@ -42,9 +43,6 @@ class Chunks:
         self.dtype: np.dtype = self._encoding.dtype if self._encoding else array.dtype
         self.nbytes = math.prod(self.shape) * self.dtype.itemsize
         self._indexes: dict[Path, Array] = {}
-        stages = [*(metadata.get("filters") or ()), metadata.get("compressor") or {}]
-        if any(stage.get("id") == "pickle" for stage in stages):
-            raise Error(f"{folder} is encoded with pickle, which can run code. Write it without.")
 
     @property
     def decode_bytes(self) -> int:
@@ -85,15 +83,17 @@ class Chunks:
         """Where a chunk starts in its file, and its size."""
         if self._sharding is None:
             return 0, file.seek(0, 2)
-        if path not in self._indexes:
+        if (known := self._indexes.get(path)) is None:
             checked = self._sharding["index_codecs"][-1]["name"] == "crc32c"
             size = 16 * math.prod(per_file) + 4 * checked
             at_end = self._sharding.get("index_location", "end") == "end"
             file.seek(max(file.seek(0, 2) - size, 0) if at_end else 0)
             table = file.read(size)
             table = numcodecs.CRC32C(location="end").decode(table) if checked else table
-            self._indexes[path] = np.frombuffer(table, "<u8").reshape(*per_file, 2)
-        start, size = self._indexes[path][inner].tolist()
+            if len(self._indexes) >= _MOST_INDEXES:
+                self._indexes = {}
+            known = self._indexes[path] = np.frombuffer(table, "<u8").reshape(*per_file, 2)
+        start, size = known[inner].tolist()
         return start, size
 
     def _decode(
@@ -121,6 +121,13 @@ class Chunks:
             whole = tail.tobytes() != _SENTINEL.tobytes()
         if not whole:
             raise EOFError(f"its {size:,} bytes do not make a chunk of shape {self.shape}")
+
+
+def refuse_pickle(array: "zarr.Array[Any]", folder: Path) -> None:
+    metadata: dict[str, Any] = array.metadata.to_dict()
+    stages = [*(metadata.get("filters") or ()), metadata.get("compressor") or {}]
+    if any(stage.get("id") == "pickle" for stage in stages):
+        raise Error(f"{folder} is encoded with pickle, which can run code. Write it without.")
 
 
 def _plain_encoding(metadata: dict[str, Any], dtype: np.dtype) -> Encoding | None:

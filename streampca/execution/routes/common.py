@@ -1,0 +1,117 @@
+"""What the routes share: their result, their checks, and sampling rows for the limits."""
+
+import logging
+from collections import Counter
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from streampca.core import calibration
+from streampca.core.batch import Batch
+from streampca.core.calibration import Observed
+from streampca.core.model import Model, Recipe
+from streampca.core.precision import Imprecise
+from streampca.core.sample import Sample, size_for_scores
+from streampca.core.schema import Features
+from streampca.core.scoring import Scorer
+from streampca.core.spectrum import check_size
+from streampca.errors import Error, listing, size_text
+from streampca.execution.plan import applying
+from streampca.execution.scan import Part, Scan
+from streampca.sources.preparation import missing_cells
+
+log = logging.getLogger("streampca")
+
+FLOAT64 = np.dtype(np.float64)
+T = TypeVar("T")
+
+
+class Fit(NamedTuple):
+    model: Model
+    tally: Counter[str]  # of the first pass
+    lengths: tuple[int, ...]
+    sample: Sample | None = None  # of the rows, where the route keeps one
+
+
+def precisely(attempt: Callable[[np.dtype], T], first: np.dtype) -> T:
+    """Try products in the input's precision, and again in float64 if that proves too coarse."""
+    if first != FLOAT64:
+        try:
+            return attempt(first)
+        except Imprecise:
+            log.info("Float32 is too coarse for this data; pca.precision=float64 skips that pass.")
+    return attempt(FLOAT64)
+
+
+def check_rows_remain(tally: Counter[str], features: Features) -> None:
+    """Blame the setting that left too few rows, if one did."""
+    gaps = listing(missing_cells(tally, features), 4)
+    causes = {
+        "rows_dropped": f"input.missing=drop, for gaps in {gaps}. Exclude those, or use mean",
+        "rows_unselected": "input.select. Widen it",
+        "rows_weightless": "input.row_weights, for a weight of zero. Check that column",
+    }
+    if tally[worst := max(causes, key=tally.__getitem__)]:
+        raise Error(
+            f"Too few rows remain: of {tally['rows_read']:,}, {tally[worst]:,} were left out "
+            f"by {causes[worst]}."
+        )
+
+
+def check_enough(count: int, tally: Counter[str], recipe: Recipe) -> None:
+    if count < 2:
+        check_rows_remain(tally, recipe.features)
+    check_size(count, len(recipe.features), recipe.pca)
+
+
+def check_room(needed: int, room: float) -> None:
+    """How many groups there are shows only in the pass, so they get what the rest leaves."""
+    if needed > room:
+        raise Error(
+            f"pca.center_by makes so many groups that their means pass the {size_text(room)} "
+            "that each task has for them. Raise compute.memory, or use fewer groups."
+        )
+
+
+class Sampler:
+    """Collects one task's share of a sample. `stream` tells its positions from other tasks'."""
+
+    def __init__(self, empty: Sample, stream: int) -> None:
+        self.sample, self._stream, self._position = empty, stream, 0
+
+    def add(self, batch: Batch, measure: Callable[[Batch], Batch] = lambda batch: batch) -> None:
+        which, hashes = self.sample.chosen(self._stream, self._position, len(batch.rows))
+        self._position += len(batch.rows)
+        if len(which):
+            self.sample = self.sample.with_rows(hashes, measure(batch.take(which)))
+
+
+def observe(scan: Scan, model: Model, rows: int | None) -> tuple[Observed | None, Counter[str]]:
+    """Score a sample of about so many rows, in a pass of its own."""
+    scorer = calibration.plain_scorer(
+        model, scan.plan.footprint.dtype, scan.request.reading.missing
+    )
+    work = partial(_observe, scorer, Sample.expecting(size_for_scores(model.n_components), rows))
+    folded = scan.fold(work, Sample.merge, "Setting limits", applying(scan.plan.footprint, model))
+    return Observed.of(folded.value.batches()) if folded.value.count else None, folded.tally
+
+
+def with_limits_from_pass(scan: Scan, model: Model) -> Model:
+    if not calibration.needs_rows(model):
+        return model
+    seen, _ = observe(scan, model, model.margins.count)
+    assert seen is not None
+    return calibration.from_training_rows(model, seen)
+
+
+def _observe(scorer: Scorer, empty: Sample, part: Part) -> Sample:
+    sampler = Sampler(empty, part.task.number)
+
+    def add(batch: Batch) -> None:
+        scorer.check(batch)
+        sampler.add(batch, lambda some: calibration.measure(scorer, some, part.workspace))
+
+    part.feed(add)
+    return sampler.sample

@@ -1,0 +1,1 @@
+"""What SciPy's and AnnData's matrices share, in memory or stored."""
