@@ -12,7 +12,7 @@ import click
 from benchmarks import estimator, object_store
 from benchmarks.contestants import CONTESTANTS
 from benchmarks.trial import TINY, in_fresh_process, trial
-from benchmarks.workloads import WORKLOADS, remove, truth_path
+from benchmarks.workloads import LARGE, WORKLOADS, remove, truth_path
 
 folder_option = click.option("--folder", type=Path, default="data/benchmarks", show_default=True)
 workload_option = click.option(
@@ -73,6 +73,21 @@ def scale(folder, workloads, memory, repeats, gigabytes):
             cells.append(_cell(min(trials, key=lambda t: t["seconds"])))
             remove(path), remove(truth_path(path))
         _row(workload, *cells)
+
+
+@benchmarks.command()
+@folder_option
+@click.option("--memory", default="2GB")
+def large(folder, memory):
+    """Run streampca once within a budget on each very wide input, deleting it afterwards."""
+    _header("rows × features", "solver", "time, memory, residual")
+    for workload, rows in LARGE.items():
+        path = folder / "large" / f"{workload.name}.{workload.suffix}"
+        workload.write(path, rows)
+        result = in_fresh_process("benchmarks.large", workload.name, str(path), memory)
+        density = f", {workload.density:.0%} stored" * (workload.density < 1)
+        _row(f"{rows:,} × {workload.features:,}{density}", result["route"], _cell(result))
+        remove(path.parent)
 
 
 @benchmarks.command()

@@ -3,23 +3,24 @@
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from benchmarks import grid_peers, sparse_peers
 from benchmarks.peer_io import Reader, Writer
 
 
-def streampca(workload, path, output, memory=None, bucket=None):
+def streampca(workload, path, output, memory=None, bucket=None, **more):
     import streampca
 
     model = output.with_suffix(".pca")
     if bucket:
         path, model, output = (f"{bucket}/{each.name}" for each in (path, model, output))
     job = {
-        "input": {"path": path},
+        "input": {"path": path, "feature_weights": "sqrt_coslat" if workload.is_grid else None},
         "pca": {"n_components": workload.components},
         "model": model,
         "output": {"path": output},
-        "compute": {"memory": memory},
+        "compute": {"memory": "512MB" if workload.is_grid and not memory else memory},
     }
-    return streampca.run(job)["component_variances"]
+    return streampca.run(job | more)["component_variances"]
 
 
 def parsing(workload, path, output):
@@ -35,6 +36,8 @@ def tuned_dask(workload, path, output):
     """scanpy's Dask PCA with one BLAS thread for each task, then one fused task for each block."""
     from scanpy.preprocessing._pca._dask import PCAEighDask
 
+    if workload.density < 1:
+        return sparse_peers.tuned_dask(workload, path, output)
     reader = Reader(workload, path)
     with threadpool_limits(1):
         fit = PCAEighDask(workload.components).fit(reader.lazy())
@@ -46,7 +49,8 @@ def sklearn_in_memory(workload, path, output):
 
     reader = Reader(workload, path)
     rows, ids = reader.read(0, reader.rows, with_ids=True)
-    fit = PCA(workload.components, svd_solver="covariance_eigh").fit(rows)
+    solver = "covariance_eigh" if reader.rows > workload.features else "randomized"
+    fit = PCA(workload.components, svd_solver=solver, random_state=0).fit(rows)
     score = _scorer(reader, output, fit.mean_, fit.components_, fit.explained_variance_)
     with threadpool_limits(1):
         _each_span(reader, lambda a, b: score(a, rows[a:b], None if ids is None else ids[a:b]))
@@ -78,6 +82,8 @@ def xeofs(workload, path, output):
     import xarray as xr
     import xeofs
 
+    if workload.is_grid:
+        return grid_peers.lazy(workload, path, output)
     reader = Reader(workload, path)
     coordinates = {"sample": np.arange(reader.rows), "feature": np.arange(workload.features)}
     rows = xr.DataArray(reader.lazy(), coordinates)
@@ -166,5 +172,6 @@ CONTESTANTS = {
     "incremental": sklearn_incremental,
     "dask-ml": dask_ml,
     "xeofs": xeofs,
+    "xeofs-loaded": grid_peers.loaded,
     "parsing": parsing,
 }

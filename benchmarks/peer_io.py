@@ -53,7 +53,7 @@ class Writer:
     """Takes blocks of results from any thread, in any order."""
 
     def __init__(self, reader, path):
-        self._kind, self._path = reader.workload.suffix, path
+        self._kind, self._path = reader.workload.output_suffix, path
         n, d, dtype = reader.rows, reader.workload.components, reader.workload.dtype
         if self._kind == "zarr":
             import zarr
@@ -97,6 +97,24 @@ class Writer:
             table = pa.table({"id": ids, **named, "q": q, "t2": t2, "outlier": outlier})
             plain = {"compression": "none", "use_dictionary": False, "write_statistics": False}
             pq.write_table(table, self._path / f"part-{start:012}.parquet", **plain)
+
+
+def open_archive(path, block):
+    """The files are known to agree, so xarray is told not to compare them."""
+    import xarray as xr
+
+    if path.suffix == ".zarr":
+        return xr.open_zarr(path, consolidated=False).sst
+    trusting = {
+        "data_vars": "minimal",
+        "coords": "minimal",
+        "compat": "override",
+        "join": "override",
+    }
+    archive = xr.open_mfdataset(
+        sorted(path.iterdir()), combine="nested", concat_dim="time", **trusting
+    )
+    return archive.sst.chunk(time=10 * block)
 
 
 def _open_zarr(path):

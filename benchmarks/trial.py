@@ -48,7 +48,7 @@ def _warm(path):
 
 def _measure(contestant, name, path, options):
     job, workload, path = CONTESTANTS[contestant], WORKLOADS[name], Path(path)
-    output = path.with_name(f"scores.{workload.suffix}".replace(".csv", ".parquet"))
+    output = path.with_name(f"scores.{workload.output_suffix}")
     for each in (workload.prepare(path.parent, TINY), path):
         remove(output)
         if _size(each) < 8e9:  # The cache cannot hold a larger one.

@@ -6,23 +6,37 @@ from pathlib import Path
 
 import numpy as np
 
+from benchmarks import writers
+
+_SUFFIXES = {"table": "parquet", "embeddings": "parquet", "grid": "zarr", "netcdf": "nc"}
+
 
 @dataclass(frozen=True)
 class Workload:
     name: str
-    kind: str  # zarr, npy, table, embeddings or csv
+    kind: str  # zarr, npy, table, embeddings, csv, grid (Zarr), netcdf or h5ad
     dtype: str
     features: int
     components: int
-    block: int  # rows in a chunk or a row group, and in a peer's Dask block
+    block: int  # rows in a chunk, a row group or a file, and in a peer's Dask block
+    density: float = 1.0
 
     @property
     def suffix(self):
-        return self.kind if self.kind in ("zarr", "npy", "csv") else "parquet"
+        return _SUFFIXES.get(self.kind, self.kind)
+
+    @property
+    def output_suffix(self):
+        return "parquet" if self.kind in ("csv", "h5ad") else self.suffix
+
+    @property
+    def is_grid(self):
+        return self.kind in ("grid", "netcdf")
 
     def rows(self, gigabytes):
-        cell_bytes = 9.5 if self.kind == "csv" else np.dtype(self.dtype).itemsize
-        return int(gigabytes * 1e9 / (self.features * cell_bytes))
+        sizes = {"csv": 9.5, "h5ad": 8 * self.density}
+        cell_bytes = sizes.get(self.kind, np.dtype(self.dtype).itemsize)
+        return max(round(gigabytes * 1e9 / (self.features * cell_bytes)), 3 * self.components)
 
     def blocks(self, rows):
         """Rows with a power-law spectrum over noise, a few deviations from zero."""
@@ -30,28 +44,56 @@ class Workload:
         causes = min(m, 4 * self.components)
         mixing = random.standard_normal((causes, m)) / np.arange(1, causes + 1)[:, None] ** 0.7
         mean = random.normal(0, 3, m)
+        mixing, mean = mixing.astype(self.dtype), mean.astype(self.dtype)
         for start in range(0, rows, self.block):
             n = min(self.block, rows - start)
-            block = random.standard_normal((n, causes), self.dtype) @ mixing.astype(self.dtype)
+            if self.density < 1:
+                yield start, self._counts(random, n, mixing)
+                continue
+            block = random.standard_normal((n, causes), self.dtype) @ mixing
             block += 0.4 * random.standard_normal((n, m), self.dtype)
-            block += mean.astype(self.dtype)
+            block += mean
             yield start, block.round(6) if self.kind == "csv" else block
 
     def prepare(self, folder: Path, gigabytes: float) -> Path:
         """Write the input unless it is there, with its float64 variances beside it."""
         path = folder / f"{self.name}-{gigabytes:g}GB.{self.suffix}"
         if not truth_path(path).exists():
-            folder.mkdir(parents=True, exist_ok=True)
-            remove(path)
-            rows = self.rows(gigabytes)
-            _WRITERS[self.suffix](self, path, rows)
-            np.save(truth_path(path), self._variances(rows))
+            self.write(path, self.rows(gigabytes))
+            np.save(truth_path(path), self._variances(self.rows(gigabytes)))
         return path
 
+    def write(self, path: Path, rows: int) -> None:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        remove(path)
+        writers.BY_KIND[self.kind](self, path, rows)
+
+    def _counts(self, random, n, mixing):
+        """Like log counts of genes: each cause makes some features likelier, and larger."""
+        from scipy import sparse
+
+        parts = []
+        for low in range(0, n, 500):
+            rates = random.standard_normal((min(500, n - low), len(mixing)), self.dtype) @ mixing
+            rates = np.exp(rates / 2)
+            rates *= self.density / rates.mean()
+            part = sparse.csr_matrix(random.random(rates.shape, self.dtype) < rates, dtype="f4")
+            part.data = np.log1p(1 + random.exponential(2, part.nnz)).astype(self.dtype)
+            parts.append(part)
+        return sparse.vstack(parts, format="csr")
+
     def _variances(self, rows):
-        """Two passes in float64: the mean, then the scatter about it."""
-        mean = sum(block.sum(0, dtype=float) for _, block in self.blocks(rows)) / rows
-        centred = (block - mean for _, block in self.blocks(rows))
+        """Two passes in float64: the mean, then the scatter about it, by rows or by columns."""
+
+        def dense():
+            for _, block in self.blocks(rows):
+                block = block.toarray() if self.density < 1 else block
+                yield writers.weighted_ocean(block) if self.is_grid else block
+
+        mean = sum(block.sum(0, dtype=float) for block in dense()) / rows
+        centred = (block - mean for block in dense())
+        if rows < len(mean):
+            centred = [np.concatenate(list(centred)).T]
         return np.linalg.eigvalsh(sum(y.T @ y for y in centred) / (rows - 1))[::-1]
 
 
@@ -63,46 +105,6 @@ def remove(path: Path):
     shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
 
 
-def _write_zarr(workload, path, rows):
-    import zarr
-
-    m = workload.features
-    chunks = min(workload.block, rows), m
-    array = zarr.create_array(path, shape=(rows, m), chunks=chunks, dtype=workload.dtype)
-    for start, block in workload.blocks(rows):
-        array[start : start + len(block)] = block
-
-
-def _write_npy(workload, path, rows):
-    header = {"descr": workload.dtype, "fortran_order": False, "shape": (rows, workload.features)}
-    with path.open("wb") as file:
-        np.lib.format.write_array_header_1_0(file, header)
-        for _, block in workload.blocks(rows):
-            block.tofile(file)
-
-
-def _write_table(workload, path, rows):
-    import pyarrow as pa
-    import pyarrow.csv
-    import pyarrow.parquet as pq
-
-    def table(start, block):
-        if workload.kind != "embeddings":
-            columns = {f"c{j}": column for j, column in enumerate(block.T)}
-        else:
-            columns = {
-                "embedding": pa.FixedSizeListArray.from_arrays(block.ravel(), block.shape[1])
-            }
-        return pa.table({"id": np.arange(start, start + len(block)), **columns})
-
-    writer_type = pa.csv.CSVWriter if workload.kind == "csv" else pq.ParquetWriter
-    with writer_type(path, table(*next(workload.blocks(1))).schema) as writer:
-        for start, block in workload.blocks(rows):
-            writer.write_table(table(start, block))
-
-
-_WRITERS = {"zarr": _write_zarr, "npy": _write_npy, "parquet": _write_table, "csv": _write_table}
-
 WORKLOADS = {
     workload.name: workload
     for workload in [
@@ -112,5 +114,16 @@ WORKLOADS = {
         Workload("parquet-table", "table", "<f8", 60, 10, 65_536),
         Workload("parquet-embeddings", "embeddings", "<f4", 768, 64, 10_000),
         Workload("csv", "csv", "<f8", 50, 8, 50_000),
+        Workload("netcdf-archive", "netcdf", "<f4", 2_000, 10, 250),
+        Workload("zarr-archive", "grid", "<f4", 2_000, 10, 2_500),
+        Workload("wide", "zarr", "<f4", 250_000, 10, 25),
+        Workload("sparse", "h5ad", "<f4", 2_000, 50, 20_000, 0.05),
     ]
+}
+
+# Too large for any matrix of features by features, with their numbers of rows.
+LARGE = {
+    Workload("million-cells", "npy", "<f4", 1_000_000, 10, 25): 2_000,
+    Workload("both-large", "npy", "<f4", 30_000, 10, 1_000): 50_000,
+    Workload("both-large-sparse", "h5ad", "<f4", 30_000, 50, 20_000, 0.03): 200_000,
 }
