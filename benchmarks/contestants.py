@@ -83,7 +83,7 @@ def xeofs(workload, path, output):
     import xeofs
 
     if workload.is_grid:
-        return grid_peers.lazy(workload, path, output)
+        return grid_peers.plain(workload, path, output)
     reader = Reader(workload, path)
     coordinates = {"sample": np.arange(reader.rows), "feature": np.arange(workload.features)}
     rows = xr.DataArray(reader.lazy(), coordinates)
@@ -172,6 +172,6 @@ CONTESTANTS = {
     "incremental": sklearn_incremental,
     "dask-ml": dask_ml,
     "xeofs": xeofs,
-    "xeofs-loaded": grid_peers.loaded,
+    "xeofs-tuned": grid_peers.tuned,
     "parsing": parsing,
 }

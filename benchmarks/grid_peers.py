@@ -1,4 +1,4 @@
-"""xeofs on a climate archive: out of core as its manual advises, and with everything loaded."""
+"""xeofs on a climate archive: as its manual shows, and tuned to read it as seldom as it can."""
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -6,18 +6,24 @@ from threadpoolctl import threadpool_limits
 from benchmarks.peer_io import open_archive
 
 
-def lazy(workload, path, output):
+def plain(workload, path, output):
+    """xeofs finds the mask and the weights itself. The rest is as below."""
+    import xeofs
+
     with threadpool_limits(1):
-        return _eofs(workload, open_archive(path, workload.block), output)
+        field = open_archive(path, workload.block)
+        fit = xeofs.single.EOF(workload.components, use_coslat=True, random_state=0)
+        fit.fit(field, "time")
+        weights = np.sqrt(np.cos(np.radians(field.lat))).astype(field.dtype)
+        return _written(fit, field * weights, output)
 
 
-def loaded(workload, path, output):
-    return _eofs(workload, open_archive(path, workload.block).load(), output)
+def tuned(workload, path, output):
+    with threadpool_limits(1):
+        return _tuned(workload, open_archive(path, workload.block), output)
 
 
-def _eofs(workload, field, output):
-    import dask
-    import xarray as xr
+def _tuned(workload, field, output):
     import xeofs
 
     # Finding the mask from one step spares xeofs its own pass to look for gaps.
@@ -28,7 +34,14 @@ def _eofs(workload, field, output):
     rows = rows * weights
     fit = xeofs.single.EOF(workload.components, check_nans=False, compute=False, random_state=0)
     fit.fit(rows, "time")
-    energy = ((rows - rows.mean("time")) ** 2).sum("cell")
+    return _written(fit, rows, output)
+
+
+def _written(fit, rows, output):
+    import dask
+    import xarray as xr
+
+    energy = ((rows - rows.mean("time")) ** 2).sum(set(rows.dims) - {"time"})
     scores, variances, energy, _ = dask.compute(
         fit.scores(normalized=False), fit.explained_variance(), energy, fit.components()
     )

@@ -104,7 +104,7 @@ def open_archive(path, block):
     import xarray as xr
 
     if path.suffix == ".zarr":
-        return xr.open_zarr(path, consolidated=False).sst
+        return xr.open_zarr(path, consolidated=False, chunks={"time": 10 * block}).sst
     trusting = {
         "data_vars": "minimal",
         "coords": "minimal",

@@ -115,7 +115,7 @@ WORKLOADS = {
         Workload("parquet-embeddings", "embeddings", "<f4", 768, 64, 10_000),
         Workload("csv", "csv", "<f8", 50, 8, 50_000),
         Workload("netcdf-archive", "netcdf", "<f4", 2_000, 10, 250),
-        Workload("zarr-archive", "grid", "<f4", 2_000, 10, 2_500),
+        Workload("zarr-archive", "grid", "<f4", 2_000, 10, 250),
         Workload("wide", "zarr", "<f4", 250_000, 10, 25),
         Workload("sparse", "h5ad", "<f4", 2_000, 50, 20_000, 0.05),
     ]

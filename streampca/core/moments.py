@@ -185,7 +185,7 @@ class Moments:
         """Summarize both sets of rows."""
         if not self.count or not other.count:
             return self if self.count else other
-        triangle = self.triangle + other.triangle
+        triangle = triangles.added(self.triangle, other.triangle)
         means = Means.joined([self.means, other.means]).pooled(triangle)
         return type(self)(self.count + other.count, means, triangle, self.audit + other.audit)
 

@@ -64,14 +64,15 @@ def project(batch: Batch, projection: Projection, direct: bool, workspace: Works
 
 
 def project_sparse(batch: Batch, projection: Projection) -> Projected:
-    """Project sparse rows in float64. Their `energy` includes what `q` had to cancel."""
+    """Project sparse rows. Their `energy` includes what `q` had to cancel."""
     centring, basis = projection.centring, projection.basis
     (y, energy), places = centring.sparse(batch, fill=False), centring.places(batch)
     t = times(y, basis)
     t -= of_rows(projection.remainder_scores, places)
-    scores, (kept, t2) = np.empty_like(t), np.empty((2, len(t)))
+    scores, (kept, t2) = np.empty_like(t), np.empty((2, len(t)), t.dtype)
     _emit(t, False, 0, projection.inverse_variances, projection.whitening, scores, kept, t2)
-    return Projected(scores, energy + of_rows(centring.remainder_energy, places), energy - kept, t2)
+    cancelled = energy + of_rows(centring.remainder_energy, places)
+    return Projected(scores, cancelled.astype(t.dtype), (energy - kept).astype(t.dtype), t2)
 
 
 @compiled()

@@ -49,9 +49,8 @@ class Scorer:
     @classmethod
     def of(cls, model: Model, dtype: np.dtype, missing: str = "error") -> Self:
         exact = _projection(model, model.centring)
-        discards = model.n_components < len(model.scale)
-        residual = model.tail.total / model.total
-        narrow = dtype == np.float32 and _suits_float32(model) and (residual > 1e-5 or not discards)
+        discards, residual = model.n_components < len(model.scale), model.tail.total / model.total
+        narrow = working_dtype(model, dtype) == np.float32
         usual = _projection(model, exact.centring.astype(dtype)) if narrow else exact
         direct = bool(discards and residual < 3 * _TRUSTED[usual.basis.itemsize, False])
         return cls(usual, direct, exact, model.limits, missing, model.recipe.pca.normalize, dtype)
@@ -63,7 +62,7 @@ class Scorer:
         Under `missing: drop`, a row with a missing cell gets NaN, and is no outlier.
         """
         if isinstance(batch.rows, Sparse):
-            result, direct = project_sparse(batch, self.exact), False
+            result, direct = project_sparse(batch, self.usual), False
         else:
             result, direct = project(batch, self.usual, self.direct, workspace), self.direct
         trusted, scored = self._trusted(result, direct), self._judged(result)
@@ -158,6 +157,12 @@ class Restorer:
         rows += of_rows(self.centring.low, places)
         rows += of_rows(self.centring.high, places)
         return (rows,)
+
+
+def working_dtype(model: Model, dtype: np.dtype) -> np.dtype:
+    """The precision in which most rows of this type are scored."""
+    resolved = model.tail.total > 1e-5 * model.total or model.n_components == len(model.scale)
+    return dtype if dtype == np.float32 and resolved and _suits_float32(model) else np.dtype(float)
 
 
 def whitening(model: Model) -> Array:

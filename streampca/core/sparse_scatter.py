@@ -9,7 +9,7 @@ from streampca.core.workspace import Array
 
 # Cells that are multiplied together: few enough that their rows stay in the cache while each
 # row of the triangle collects its products.
-_PASS_CELLS = 1 << 18
+_PASS_CELLS = 1 << 17
 
 
 def add_scatter(triangle: Array, rows: Sparse, weights: Array) -> Array:

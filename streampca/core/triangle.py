@@ -5,14 +5,20 @@ import math
 import numpy as np
 
 from streampca.core.native import compiled
-from streampca.core.workspace import Array
+from streampca.core.workspace import Array, allocated
 
 # Rows of a product taken at a time, so that no whole matrix is needed beside the packed one.
 _STRIP = 256
 
 
 def zeros(order: int) -> Array:
-    return np.zeros(order * (order + 1) // 2)
+    triangle = _empty(order * (order + 1) // 2)
+    triangle[:] = 0
+    return triangle
+
+
+def added(a: Array, b: Array) -> Array:
+    return np.asarray(np.add(a, b, out=_empty(len(a))))
 
 
 def order_of(triangle: Array) -> int:
@@ -26,7 +32,7 @@ def diagonal(triangle: Array) -> Array:
 def unpacked(triangle: Array) -> Array:
     """Return the whole matrix."""
     m = order_of(triangle)
-    full = np.empty((m, m))
+    full = _empty(m * m).reshape(m, m)
     _unpack(triangle, full)
     return full
 
@@ -40,6 +46,10 @@ def add_outer_products(triangle: Array, rows: Array, weights: Array, sign: float
     rows = rows * np.sqrt(weights)[:, None]
     for low in range(0, rows.shape[1], _STRIP):
         add_strip(triangle, rows[:, low : low + _STRIP].T @ rows[:, : low + _STRIP], low, sign)
+
+
+def _empty(size: int) -> Array:
+    return allocated(8 * size).view(float)
 
 
 @compiled()

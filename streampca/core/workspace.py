@@ -1,7 +1,11 @@
 """Reused buffers: a fresh large allocation costs as much as the arithmetic done in it."""
 
+import ctypes
 import math
+import mmap
+import sys
 from collections.abc import Callable, Hashable
+from contextlib import suppress
 from typing import Any, TypeVar, cast
 
 import numpy as np
@@ -11,6 +15,7 @@ Array = NDArray[Any]
 T = TypeVar("T")
 
 _CACHE_LINE = 64
+_MAPPED_BYTES = 2 << 20
 
 
 class Workspace:
@@ -27,9 +32,7 @@ class Workspace:
         size = math.prod(shape) * np.dtype(dtype).itemsize
         if name not in self._buffers or len(self._buffers[name]) < size:
             self._buffers.pop(name, None)
-            spare = np.empty(size + _CACHE_LINE, np.uint8)
-            # Aligned loads are faster, and make BLAS round alike in every workspace.
-            self._buffers[name] = spare[-spare.ctypes.data % _CACHE_LINE :][:size]
+            self._buffers[name] = allocated(size)
         flat = self._buffers[name][:size].view(dtype)
         return flat.reshape(shape, order="F" if by_column else "C")
 
@@ -39,3 +42,22 @@ class Workspace:
             self._latest.clear()
             self._latest[key] = make()
         return cast(T, self._latest[key])
+
+
+def release_freed() -> None:
+    """Have glibc give back what is free, so that one stage's memory does not add to the next's."""
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)
+
+
+def allocated(size: int) -> Array:
+    """Return uninitialized bytes. Aligned loads are faster, and make BLAS always round alike."""
+    if size < _MAPPED_BYTES:
+        spare = np.empty(size + _CACHE_LINE, np.uint8)
+        return spare[-spare.ctypes.data % _CACHE_LINE :][:size]
+    # The C library would keep a freed buffer for its thread, beyond the end of its stage.
+    pages = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
+    if sys.platform == "linux":
+        with suppress(OSError):
+            pages.madvise(mmap.MADV_HUGEPAGE)
+    return np.frombuffer(pages, np.uint8)

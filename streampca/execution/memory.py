@@ -5,21 +5,22 @@ from dataclasses import dataclass
 import numpy as np
 
 from streampca.core import eigen, krylov, sample
-from streampca.core.sizes import RUN_TILES, panel_width, tile_rows
+from streampca.core.sizes import RUN_TILES, block_rows, panel_width, tile_rows
 from streampca.execution.budget import Demand
 from streampca.sources.base import Request, Source
 from streampca.storage.locations import is_remote
 
 # Resident once imported. The first is Python, NumPy, SciPy, Dask, and Numba as it compiles.
 _LIBRARY_BYTES = {
-    "core": 235e6,
-    "arrays": 30e6,
-    "arrow": 30e6,
-    "tables": 65e6,
+    "core": 255e6,
+    "zarr": 12e6,
+    "hdf5": 16e6,
+    "arrow": 24e6,
+    "tables": 70e6,
     "client": 70e6,
 }
-_SINK_BYTES = 24_000_000
-_POOLING_BYTES = 10_000_000
+_TABLE_SINK_BYTES, _ARRAY_SINK_BYTES = 24_000_000, 4_000_000
+_POOLING_BYTES = 8_000_000
 GROUP_BYTES = 1_000_000
 BAND_BYTES = 32 << 20
 
@@ -36,6 +37,8 @@ class Footprint:
     read_bytes: int = 0
     block_rows: int = 0
     task_rows: int = 0
+    selected: bool = False  # by the source itself
+    converts: bool = True  # its blocks may come in another type than `dtype`
 
     @property
     def is_sparse(self) -> bool:
@@ -105,13 +108,18 @@ class Footprint:
         each = self._reading(np.dtype(float)) + 17 * self._block_cells + 3 * block
         return self._blamed(Demand(held, each, block), self._many_components(d))
 
-    def applying(self, groups: int, d: int, moments: bool) -> Demand:
+    def applying(self, groups: int, d: int, moments: bool, dtype: np.dtype) -> Demand:
         """Scoring or reconstructing, beside the model."""
         m, rows = self.n_features, self.block_rows
-        # Doubtful rows are copied, widened and scored a second time.
-        each = self._reading(np.dtype(float)) + 16 * self._block_cells + _SINK_BYTES
-        each += 16 * m * min(tile_rows(m, 8), rows) * (not self.is_sparse) + 32 * rows * (d + 3)
-        held = 8 * m * m * moments + 20 * m * d + self._margin_bytes(groups)
+        output = (self.request.job.output.path or "").rstrip("/").lower()
+        sink = _TABLE_SINK_BYTES if output.endswith((".parquet", ".csv")) else _ARRAY_SINK_BYTES
+        tiles = 2 * dtype.itemsize * m * min(tile_rows(m, dtype.itemsize), rows)
+        # A quarter of a block of doubtful rows is copied, widened and scored a second time.
+        each = (
+            self._reading(dtype) + sink + 32 * rows * (d + 3) + 8 * min(rows, block_rows(m, 8)) * m
+        )
+        each += 8 * self._block_cells if self.is_sparse else tiles
+        held = 4 * m * m * moments + 20 * m * d + self._margin_bytes(groups)
         return self._blamed(Demand(held, each), self._many_components(d))
 
     def known_stages(self, solver: str, d: int, scores: bool, worst: bool) -> list[Demand]:
@@ -127,17 +135,20 @@ class Footprint:
             stages.append(self.recovering(n, 1, d))
         else:
             stages = [self.margins(), self.iterating(1, d)]
-        return stages + [self.applying(1, d, solver == "covariance")] * scores
+        scoring = (self.applying(1, d, solver == "covariance", each) for each in (wide, dtype))
+        return stages + list(scoring) * scores
 
     @property
     def _block_cells(self) -> int:
         return self.block_rows * self.row_cells * (1 + self.is_sparse)
 
-    def _reading(self, dtype: np.dtype) -> int:
+    def _reading(self, dtype: np.dtype) -> float:
         """A block is converted, and copied to select, drop, mark, group or fill its rows."""
         reading = self.request.reading
-        copies = self.request.steering(()) or reading.missing != "error" or reading.missing_values
-        return self.read_bytes + self._block_cells * dtype.itemsize * (1 + 2 * bool(copies))
+        picks = self.request.steering((), selects=not self.selected) or reading.missing == "drop"
+        copies = bool(picks) + bool(reading.missing_values) + (reading.missing != "error") / 2
+        converted = dtype.itemsize * (self.converts or dtype != self.dtype)
+        return self.read_bytes + self._block_cells * (converted + self.dtype.itemsize * copies)
 
     @staticmethod
     def _accumulating(order: int, dtype: np.dtype, rows: int) -> int:
@@ -178,7 +189,8 @@ def process_bytes(source: Source, request: Request) -> float:
     tables = schema.features.named or bool(schema.labels and not source.plain_labels)
     used = {
         "core": True,
-        "arrays": True,
+        "zarr": "zarr" in source.libraries or output.endswith((".zarr", ".nc")),
+        "hdf5": "hdf5" in source.libraries or output.endswith(".nc"),
         "arrow": tables or bool(schema.labels) or output.endswith((".parquet", ".csv")),
         "tables": tables
         or output.endswith(".csv")

@@ -1,11 +1,15 @@
 """A plan is plain data: the solver, the tasks, how many may run at once, and their memory."""
 
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 from typing import Literal
 
+import numpy as np
+
 from streampca.core.model import Model
+from streampca.core.scoring import working_dtype
 from streampca.core.sizes import block_rows
 from streampca.execution.budget import Budget, Demand
 from streampca.execution.choice import Choice, ranked
@@ -78,18 +82,27 @@ def plan_fit(source: Source, request: Request, rows: int | None, rereadable: boo
         if plans:
             passed = " and ".join(plan.choice.solver for plan in plans if plan.choice)
             choice = choice._replace(reason=f"{passed} would not fit in compute.memory")
-        plans.append(_plan(source, footprint, choice, None))
+        known = partial(
+            Footprint.known_stages,
+            solver=choice.solver,
+            d=_count(footprint, otherwise=1),
+            scores=request.job.scores,
+            worst=False,
+        )
+        plans.append(_plan(source, footprint, choice, known))
         if plans[-1].least_memory <= plans[-1].budget.limit:
             return plans[-1]
     return min(plans, key=lambda plan: plan.least_memory).checked()
 
 
-def plan_apply(source: Source, request: Request, model: Model) -> Plan:
+def plan_apply(source: Source, request: Request, model: Model, restores: bool = False) -> Plan:
     """Plan to score rows with a model, or to turn scores back into rows."""
     m = len(model.scale)
-    cells = source.row_cells if len(source.schema.features) == m else m
+    footprint = Footprint(
+        m, None, source.schema.dtype, m if restores else source.row_cells, request
+    )
     return _plan(
-        source, Footprint(m, None, source.schema.dtype, cells, request), None, model
+        source, footprint, None, lambda sizes: [applying(sizes, model, restores)]
     ).checked()
 
 
@@ -98,15 +111,24 @@ def plan_read(source: Source, request: Request) -> Plan:
     footprint = Footprint(
         len(source.schema.features), None, source.schema.dtype, source.row_cells, request
     )
-    return _plan(source, footprint, None, None).checked()
+    return _plan(source, footprint, None, lambda sizes: [sizes.looking()]).checked()
 
 
-def applying(footprint: Footprint, model: Model) -> Demand:
+def applying(footprint: Footprint, model: Model, restores: bool = False) -> Demand:
     groups = len(model.margins.means.labels)
-    return footprint.applying(groups, model.n_components, model.moments is not None)
+    dtype = np.dtype(float) if restores else working_dtype(model, footprint.dtype)
+    demand = footprint.applying(groups, model.n_components, model.moments is not None, dtype)
+    # Rows come back in float64, are spread over their grid, and are narrowed to be written.
+    rebuilt = 24 * footprint.block_rows * footprint.n_features * restores
+    return demand._replace(each=demand.each + rebuilt)
 
 
-def _plan(source: Source, footprint: Footprint, choice: Choice | None, model: Model | None) -> Plan:
+def _plan(
+    source: Source,
+    footprint: Footprint,
+    choice: Choice | None,
+    demands: Callable[[Footprint], list[Demand]],
+) -> Plan:
     request, compute = footprint.request, footprint.request.job.compute
     tasks = cut(source, footprint.row_cells, _fewest_rows(choice, footprint.n_features))
     rows, longest = (
@@ -127,14 +149,10 @@ def _plan(source: Source, footprint: Footprint, choice: Choice | None, model: Mo
             read_bytes=source.read_bytes,
             block_rows=min(rows, longest),
             task_rows=longest,
+            selected=source.selects,
+            converts=source.converts,
         )
-        if model:
-            stages = [applying(sizes, model)]
-        elif choice:
-            d = _count(sizes, otherwise=1)
-            stages = sizes.known_stages(choice.solver, d, request.job.scores, worst=False)
-        else:
-            stages = [sizes.looking()]
+        stages = demands(sizes)
         own = _in_processes(budget, stages) if scheduler == "processes" else budget
         return Plan(source, tasks, rows, scheduler, choice, sizes, own, tuple(stages))
 

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Generic, Self
 
 from streampca.core.batch import Batch
-from streampca.core.workspace import Workspace
+from streampca.core.workspace import Workspace, release_freed
 from streampca.execution.budget import Demand
 from streampca.execution.plan import Plan
 from streampca.execution.progress import Progress
@@ -15,6 +15,8 @@ from streampca.execution.reduction import Executor, Item, T, Worker
 from streampca.execution.tasks import Task
 from streampca.sources.base import Request, Span
 from streampca.sources.preparation import Prepared, Reader
+
+_WORTH_RELEASING = 64 << 20
 
 
 @dataclass(frozen=True)
@@ -79,7 +81,7 @@ class Scan:
         self, work: Callable[[Part], T], merge: Callable[[T, T], T], title: str, demand: Demand
     ) -> Folded[T]:
         """Read every row once. Both functions must pickle."""
-        leaf, slots = partial(Folded.of, work, self.reader), self.plan.budget.slots(demand)
+        leaf, slots = partial(Folded.of, work, self.reader), self._slots(demand)
         with Progress(title, self.plan.rows) as progress:
             folded: Folded[T] = self.executor.reduce(
                 leaf, self.plan.tasks, partial(Folded.merged, merge), progress.advance, slots
@@ -96,9 +98,13 @@ class Scan:
         demand: Demand,
     ) -> T:
         """Run work that does not read the source, on the same workers."""
-        slots = self.plan.budget.slots(demand)
-        return self.executor.reduce(work, items, merge, progress.advance, slots)
+        return self.executor.reduce(work, items, merge, progress.advance, self._slots(demand))
 
     def reserve(self, demand: Demand) -> None:
         """Raise unless the budget holds a stage."""
-        self.plan.budget.slots(demand)
+        self._slots(demand)
+
+    def _slots(self, demand: Demand) -> int:
+        if demand.shared + demand.each > _WORTH_RELEASING:
+            release_freed()
+        return self.plan.budget.slots(demand)

@@ -125,7 +125,7 @@ def reconstruct(job: Job) -> Summary:
         restore = partial(restore_fields, restorer, features)
     else:
         variables = row_variables(features, source.schema.dtype)
-    plan = plan_apply(source, request, model)
+    plan = plan_apply(source, request, model, restores=True)
     tally = _apply(plan, request, restore, variables, model, "Reconstructing")
     counts = {"rows": tally["rows"], "rows_read": 0, "features": len(features)}
     return summary.of_job(job, model, inputs, plan, tally) | counts

@@ -116,7 +116,9 @@ def write_rows(
     if output and output.must_count and not lengths:
         lengths = passes.lengths(scan)
     sink = output.sink(variables, model.id, lengths) if output else None
-    tally = passes.apply(scan, transform, sink, title, applying(scan.plan.footprint, model))
+    plan = scan.plan
+    demand = applying(plan.footprint, model) if plan.choice else plan.stages[0]
+    tally = passes.apply(scan, transform, sink, title, demand)
     if not tally["rows"]:
         check_rows_remain(tally, scan.plan.source.schema.features)
         raise Error("The input has no rows. Check input.path.")

@@ -179,6 +179,16 @@ class Source:
     plain_labels: ClassVar[bool] = False  # it makes its labels without loading pandas
 
     @property
+    def libraries(self) -> set[str]:
+        """Which of `zarr` and `hdf5` it loads."""
+        return set()
+
+    @property
+    def converts(self) -> bool:
+        """Whether its blocks may have another type than the schema's."""
+        return True
+
+    @property
     def row_cells(self) -> int:
         """The cells stored for each row: fewer than the features only if its blocks are sparse."""
         return len(self.schema.features)

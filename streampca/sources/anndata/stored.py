@@ -103,17 +103,26 @@ class StoredAnnData:
         }
 
     def _column(self, store: Store, frame: str, name: str, some: slice) -> pa.Array:
-        def values(part: str, region: slice = some) -> Array:
-            return _array(store, f"{frame}/{part}", self.path).labels((region,))[0]
+        def values(part: str) -> Array:
+            cells = _array(store, f"{frame}/{part}", self.path).values((some,))
+            return cells.astype(
+                cells.dtype.newbyteorder("=") if cells.dtype.kind in "fiu" else cells.dtype
+            )
+
+        def arrow(cells: Array, mask: Array | None = None) -> pa.Array:
+            is_text = cells.dtype.kind in "OSTU"
+            return pa.array(
+                cells.astype(object) if is_text else cells, pa.string() if is_text else None, mask
+            )
 
         if array := store.array(f"{frame}/{name}"):
             if "categories" not in array.attributes:
-                return pa.array(values(name))
+                return arrow(values(name))
             codes, categories = values(name), f"__categories/{name}"
         elif store.array(f"{frame}/{name}/codes"):
             codes, categories = values(f"{name}/codes"), f"{name}/categories"
         else:
-            return pa.array(values(f"{name}/values"), mask=values(f"{name}/mask"))
+            return arrow(values(f"{name}/values"), values(f"{name}/mask"))
         labels = self._column(store, frame, categories, slice(None))
         return labels.take(pa.array(codes, mask=codes < 0))
 

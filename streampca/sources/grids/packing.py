@@ -63,15 +63,21 @@ class Packing:
         numbers = np.where(np.isin(cells, self.fills), np.nan, cells.astype(float))
         return np.asarray(numbers * self.scale + self.offset, self.dtype)
 
-    def gather(self, band: Array, rows: Array, cells: Array, out: Array, first: int) -> None:
-        """Unpack band[step, rows[i] + cells[j]] into out[step·len(rows) + i, first + j]."""
+    def gather(self, band: Array, rows: Array, runs: Array, out: Array, first: int) -> None:
+        """Unpack some `runs_of` cells, from each step's `rows`, into `out` from column `first`."""
         band = band.view(self.stored)
         if band.dtype.itemsize == 2 and band.dtype.kind == "f":  # Numba has no float16.
             band = band.astype(np.float32)
         a, b, *more = *self.fills, *[np.nan] * (2 - len(self.fills))
         if more:
             band = np.where(np.isin(band, more), band.dtype.type(a), band)
-        _gather(np.ascontiguousarray(band), rows, cells, a, b, self.scale, self.offset, out, first)
+        _gather(np.ascontiguousarray(band), rows, runs, a, b, self.scale, self.offset, out, first)
+
+
+def runs_of(cells: Array) -> Array:
+    """The start and length of each run of consecutive offsets. A run is copied in vectors."""
+    firsts = np.flatnonzero(np.diff(cells, prepend=-2) != 1)
+    return np.column_stack([cells[firsts], np.diff(firsts, append=len(cells))])
 
 
 def plain_attributes(attributes: Mapping[str, Any]) -> Attributes:
@@ -104,7 +110,7 @@ def _numbers(key: str, value: Any) -> Array:
 def _gather(
     band: Array,
     rows: Array,
-    cells: Array,
+    runs: Array,
     fill: float,
     other_fill: float,
     scale: float,
@@ -114,7 +120,11 @@ def _gather(
 ) -> None:
     for step in range(len(band)):
         for i in range(len(rows)):
-            source, row = band[step, rows[i] :], out[step * len(rows) + i, first:]
-            for j in range(len(cells)):
-                cell = np.float64(source[np.uint64(cells[j])])
-                row[j] = np.nan if (cell == fill) | (cell == other_fill) else cell * scale + offset
+            row, at = step * len(rows) + i, np.uint64(first)
+            for run in range(len(runs)):
+                start = np.uint64(rows[i] + runs[run, 0])
+                for j in range(runs[run, 1]):
+                    cell = np.float64(band[step, start + np.uint64(j)])
+                    gap = (cell == fill) | (cell == other_fill)
+                    out[row, at + np.uint64(j)] = np.nan if gap else cell * scale + offset
+                at += np.uint64(runs[run, 1])

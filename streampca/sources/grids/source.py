@@ -17,7 +17,7 @@ from streampca.core.workspace import Array, Workspace
 from streampca.sources.base import Block, Partition, Source, Span, check_unchanged
 from streampca.sources.grids.bands import Bands, Steps
 from streampca.sources.grids.fields import check_weights
-from streampca.sources.grids.packing import Packing
+from streampca.sources.grids.packing import Packing, runs_of
 from streampca.sources.grids.steps import Label, StepLabels, arrow_labels
 from streampca.sources.grids.stores import File, Store
 from streampca.sources.preparation import marked
@@ -74,6 +74,15 @@ class GridSource(Source):
 
     selects = True
     plain_labels = True
+
+    @property
+    def libraries(self) -> set[str]:
+        return {stretch.pieces[0].file.library for stretch in self.partitions[:1]}
+
+    @property
+    def converts(self) -> bool:
+        plain = (each.pieces[0] for each in self.partitions if self._is_plain(each))
+        return any(piece.bands.dtype != self.schema.dtype for piece in plain)
 
     @property
     def read_bytes(self) -> int:
@@ -160,21 +169,21 @@ class GridSource(Source):
             return bands[0].reshape(n, m)
         rows, first = workspace.array("block", (n, m), self.schema.dtype), 0
         for piece, band in zip(stretch.pieces, bands, strict=True):
-            cells = self._cells(piece.placement, KEPT)
-            piece.packing.gather(band, piece.placement.rows, cells, rows, first)
-            first += len(cells)
+            runs = self._runs(piece.placement, KEPT)
+            piece.packing.gather(band, piece.placement.rows, runs, rows, first)
+            first += int(runs[:, 1].sum())
             if self.checks_mask:
                 self._check_mask(piece, band, workspace)
         return rows
 
     def _check_mask(self, piece: Piece, band: Array, workspace: Workspace) -> None:
-        cells, grid = self._cells(piece.placement, MASKED), self.schema.features
-        if not (len(cells) and isinstance(grid, Grid)):
+        runs, grid = self._runs(piece.placement, MASKED), self.schema.features
+        if not (len(runs) and isinstance(grid, Grid)):
             return
         rows = workspace.array(
-            "masked", (len(band) * self._step_rows, len(cells)), self.schema.dtype
+            "masked", (len(band) * self._step_rows, int(runs[:, 1].sum())), self.schema.dtype
         )
-        piece.packing.gather(band, piece.placement.rows, cells, rows, 0)
+        piece.packing.gather(band, piece.placement.rows, runs, rows, 0)
         if not (gaps := np.isnan(marked(rows, self.markers))).all():
             row, cell = np.unravel_index(gaps.argmin(), gaps.shape)
             field = grid.fields[piece.placement.field]
@@ -186,30 +195,31 @@ class GridSource(Source):
                 "to drop or mean, and fit all the rows together.",
             )
 
-    def _cells(self, placement: Placement, state: int) -> Array:
-        """The offset of each of a field's cells that are in this state."""
-        if (key := (id(placement), state)) not in self._known_cells:
-            offsets = np.asarray(sum(np.ix_(*placement.axes)), np.int64).ravel()
-            if isinstance(grid := self.schema.features, Grid):
-                offsets = offsets[grid.fields[placement.field].states.ravel() == state]
-            self._known_cells[key] = (
-                offsets if isinstance(grid, Grid) or state == KEPT else offsets[:0]
+    def _runs(self, placement: Placement, state: int) -> Array:
+        """Where a field's cells that are in this state lie in a step."""
+        if (key := (id(placement), state)) not in self._known_runs:
+            offsets, grid = (
+                np.asarray(sum(np.ix_(*placement.axes)), np.int64).ravel(),
+                self.schema.features,
             )
-        return self._known_cells[key]
+            states = grid.fields[placement.field].states.ravel() if isinstance(grid, Grid) else KEPT
+            self._known_runs[key] = runs_of(
+                offsets[np.broadcast_to(states == state, offsets.shape)]
+            )
+        return self._known_runs[key]
 
     def _is_plain(self, stretch: Stretch) -> bool:
         """Whether the steps are rows as they lie."""
         [piece, *others], m = stretch.pieces, len(self.schema.features)
         packing, placement = piece.packing, piece.placement
-        if others or packing.fills or packing.is_scaled or packing.stored != piece.bands.dtype:
-            return False
-        if (key := (id(placement), -1)) not in self._known_cells:
-            whole = math.prod(high - low for low, high in piece.bands.box) == m * self._step_rows
-            in_order = whole and (placement.rows == m * np.arange(self._step_rows)).all()
-            self._known_cells[key] = np.array(
-                in_order and (self._cells(placement, KEPT) == np.arange(m)).all()
+        return (
+            not (
+                others or packing.fills or packing.is_scaled or packing.stored != piece.bands.dtype
             )
-        return bool(self._known_cells[key])
+            and math.prod(high - low for low, high in piece.bands.box) == m * self._step_rows
+            and len(self._runs(placement, KEPT)) == 1
+            and bool((placement.rows == m * np.arange(self._step_rows)).all())
+        )
 
     def _labels(
         self, store: Store, stretch: Stretch, span: Span, names: Sequence[str]
@@ -228,11 +238,11 @@ class GridSource(Source):
         )
 
     @cached_property
-    def _known_cells(self) -> dict[tuple[int, int], Array]:
+    def _known_runs(self) -> dict[tuple[int, int], Array]:
         return {}
 
     def __getstate__(self) -> dict[str, object]:
-        return {key: value for key, value in vars(self).items() if key != "_known_cells"}
+        return {key: value for key, value in vars(self).items() if key != "_known_runs"}
 
     @property
     def _step_rows(self) -> int:

@@ -93,11 +93,12 @@ class File:
     path: Path
     fingerprint: str | None
     open: Callable[[], AbstractContextManager[Store]]
+    library: str = "hdf5"
 
     @classmethod
     def held(cls, path: Path, store: Store) -> Self:
         """For a store that need not be opened again."""
-        return cls(path, None, already_open(store))
+        return cls(path, None, already_open(store), "zarr")
 
 
 def already_open(thing: T) -> Callable[[], AbstractContextManager[T]]:

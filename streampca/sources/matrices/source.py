@@ -48,6 +48,10 @@ class MatrixSource(Source):
     scratch: str | None
 
     @property
+    def libraries(self) -> set[str]:
+        return {"zarr", "hdf5"}
+
+    @property
     def row_cells(self) -> int:
         m = len(self.schema.features)
         cells = sum(file.matrix.stored_cells * m / file.matrix.shape[1] for file in self.partitions)
