@@ -9,7 +9,7 @@ demo: $(VENV)/installed
 	$(BIN)/streampca demo
 
 test: $(VENV)/installed
-	$(BIN)/pytest
+	$(BIN)/pytest -n auto --maxprocesses 4
 
 lint: $(VENV)/installed
 	$(BIN)/ruff check .

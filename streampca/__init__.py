@@ -3,25 +3,28 @@
 import os
 from typing import TYPE_CHECKING, Any
 
-from streampca.errors import Error
+from streampca.errors import Error, GateTripped
 
 if TYPE_CHECKING:
     from streampca.estimator import PCA
     from streampca.job.job_file import JobLike
 
-__all__ = ["PCA", "Error", "load", "run"]
+__all__ = ["PCA", "Error", "GateTripped", "load", "run"]
 
 
 def run(job: "JobLike") -> dict[str, Any]:
     """Fit, score and publish, as `streampca run` does, and return the summary.
 
     `job` is the path of a YAML file, or the same structure as a mapping.
-    Raises `Error` for bad settings or input.
+    Raises `Error` for bad settings or input, and `GateTripped` once results are written.
     """
     from streampca.job import commands
     from streampca.job.job_file import read_job
 
-    return commands.run(read_job(job))
+    summary = commands.run(read_job(job))
+    if summary.get("gates"):
+        raise GateTripped(summary)
+    return summary
 
 
 def load(path: str | os.PathLike[str]) -> "PCA":

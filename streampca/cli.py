@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from streampca import terminal
-from streampca.errors import Error
+from streampca.errors import Error, GateTripped
 
 if TYPE_CHECKING:
     from streampca.settings import Job
@@ -32,6 +32,9 @@ class _Group(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
+        except GateTripped as tripped:
+            click.echo(f"Gate tripped: {tripped}", err=True)
+            ctx.exit(3)
         except Error as error:
             click.echo(f"Error: {error}", err=True)
             ctx.exit(2)
@@ -120,6 +123,8 @@ def _show(
     text: Callable[[Mapping[str, Any]], str] = terminal.result_text,
 ) -> None:
     click.echo(json.dumps(summary, allow_nan=False) if as_json else text(summary))
+    if summary.get("gates"):
+        raise GateTripped(dict(summary))
 
 
 def _add_job_command(name: str, description: str, text: Callable[[Mapping[str, Any]], str]) -> None:
@@ -133,11 +138,62 @@ def _add_job_command(name: str, description: str, text: Callable[[Mapping[str, A
         _show(getattr(job_commands, name)(job), as_json, text)
 
 
-_add_job_command("run", "Fit, score, and publish the output and the model.", terminal.result_text)
+_add_job_command("run", "Fit, score, and publish the results.", terminal.result_text)
 _add_job_command("fit", "Fit a model, without scoring.", terminal.result_text)
 _add_job_command("score", "Score rows with a stored model.", terminal.result_text)
 _add_job_command("plan", "Show what run would do, and the memory it needs.", terminal.plan_text)
-_add_job_command("reconstruct", "Turn scores back into rows.", terminal.result_text)
+
+
+@commands.command()
+@click.argument("inputs", nargs=-1)
+@_takes_job
+def reconstruct(as_json: bool, **options: Any) -> None:
+    """Turn scores back into rows."""
+    job = _job(**options)
+    from streampca.job.reconstruction import reconstruct
+
+    _show(reconstruct(job), as_json)
+
+
+@commands.command()
+@click.argument("inputs", nargs=-1)
+@_takes_job
+def calibrate(as_json: bool, output__path: str | None, **options: Any) -> None:
+    """Set a model's limits from other, normal rows.
+
+    The model is changed in place, unless -o names a new one.
+    """
+    job = _job(**options)
+    from streampca.job.commands import calibrate
+
+    _show(calibrate(job, output__path), as_json)
+
+
+@commands.command()
+@click.argument("model_file", metavar="MODEL", required=False)
+@click.argument("inputs", nargs=-1)
+@_takes_job
+def report(model_file: str | None, as_json: bool, output__path: str | None, **options: Any) -> None:
+    """Write one HTML file about a model, and about any rows given.
+
+    It goes to -o, or to the job's report, or else beside the model.
+    """
+    options |= {"model": model_file or options["model"], "report": output__path}
+    job = _job(**options)
+    from streampca.job import commands as job_commands
+    from streampca.job import models
+    from streampca.settings import Output
+
+    if not job.model:
+        raise Error("report needs a model. Name it, as in: streampca report model.pca")
+    target = job.report or f"{job.model.removesuffix('.pca')}.html"
+    if job.input.path:
+        _show(
+            job_commands.score(job.model_copy(update={"report": target, "output": Output()})),
+            as_json,
+        )
+    else:
+        _show(models.report(job.model, target), as_json)
 
 
 @commands.command()

@@ -5,10 +5,24 @@ import errno
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
+from typing import Any
 
 
 class Error(ValueError):
     """Bad settings or input. The message names the cause and the remedy."""
+
+
+class GateTripped(Error):
+    """A job's results were written, but a partition is past one of its gates."""
+
+    def __init__(self, summary: dict[str, Any]) -> None:
+        super().__init__(summary)
+        self.summary = summary
+
+    def __str__(self) -> str:
+        gates = self.summary["gates"]
+        more = [f"And {len(gates) - 10:,} more; the summary lists them all."] * (len(gates) > 10)
+        return "\n".join([gate["message"] for gate in gates[:10]] + more)
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:

@@ -179,9 +179,24 @@ class Pca(Section):
         return self
 
 
-class Monitor(Section):
+class Limiting(Section):
+    """How the limits are set. A model remembers these."""
+
     confidence: Annotated[float, Field(ge=0.5, lt=1)] = 0.99
     limits: Literal["auto", "theory", "empirical"] = "auto"
+
+
+Rate = Annotated[float, Field(ge=0, le=1)]
+
+
+class Monitor(Limiting):
+    contributions: Annotated[int, Field(ge=0, le=100)] = 0
+    max_outlier_rate: Rate | None = None
+    max_missing_rate: Rate | None = None
+
+    @property
+    def has_gates(self) -> bool:
+        return self.max_outlier_rate is not None or self.max_missing_rate is not None
 
 
 class Output(Section):
@@ -204,12 +219,13 @@ class Job(Section):
     monitor: Monitor = Monitor()
     model: Location | None = None
     output: Output = Output()
+    report: Location | None = None
     compute: Compute = Compute()
 
     @property
     def scores(self) -> bool:
         """Whether `run` has a use for the rows' scores."""
-        return bool(self.output.path)
+        return bool(self.output.path or self.report or self.monitor.has_gates)
 
 
 S = TypeVar("S", bound=Section)

@@ -24,9 +24,9 @@ def result_text(summary: Mapping[str, Any]) -> str:
         lines["outliers"] = (
             f"{summary['outliers']:,} ({summary['outliers'] / summary['rows_scored']:.2%})"
         )
+    lines["limits"] = _limits(summary)
     lines["model"] = f"{summary['model'] or 'not saved'} (id {summary['model_id']})"
-    if summary.get("output"):
-        lines["output"] = summary["output"]
+    lines |= {key: summary[key] for key in ("output", "report") if summary.get(key)}
     return _aligned(lines | {"time": f"{summary['seconds']:.1f} s"})
 
 
@@ -58,8 +58,11 @@ def plan_text(summary: Mapping[str, Any]) -> str:
 
 
 def model_text(summary: Mapping[str, Any]) -> str:
-    settings = summary["settings"]
-    t2 = "none" if summary["t2_limit"] is None else f"{summary['t2_limit']:.6g}"
+    settings, converged = summary["settings"], ""
+    if "residuals" in summary:
+        converged = (
+            f": {summary['products']:,} of them, to residuals of {max(summary['residuals']):.0e}"
+        )
     lines = {
         "model": f"{summary['model']} (id {summary['model_id']})",
         "rows": f"{summary['rows']:,}",
@@ -67,12 +70,21 @@ def model_text(summary: Mapping[str, Any]) -> str:
         "settings": ", ".join(
             f"{key}={str(value).lower()}" for key, value in settings["pca"].items()
         ),
-        "limits": f"q {summary['q_limit']:.6g}, t2 {t2} "
-        f"({summary['limits']}, at {settings['monitor']['confidence']:g})",
+        "solver": f"{summary['solver']}, with {summary['precision']} products{converged}",
+        "limits": _limits(summary),
         "components": f"{summary['n_components']:,}, explaining "
         f"{summary['explained_variance']:.2%} of the variance",
     }
-    return "\n".join([_aligned(lines), "", *_component_lines(summary)])
+    warnings = [f"Warning: {warning}" for warning in summary["warnings"]]
+    return "\n".join(
+        [_aligned(lines), "", *_component_lines(summary), *[""] * bool(warnings), *warnings]
+    )
+
+
+def _limits(summary: Mapping[str, Any]) -> str:
+    t2 = "none" if summary["t2_limit"] is None else f"{summary['t2_limit']:.6g}"
+    confidence = summary["settings"]["monitor"]["confidence"]
+    return f"q {summary['q_limit']:.6g}, t2 {t2} ({summary['limits']}, at {confidence:g})"
 
 
 def _component_lines(summary: Mapping[str, Any]) -> Iterator[str]:
@@ -90,6 +102,9 @@ def _component_lines(summary: Mapping[str, Any]) -> Iterator[str]:
             return
         leading = ", ".join(f"{name} {value:+.2f}" for name, value in loadings.items())
         yield f"{f'pc{number}':6}{variance:13.7g}{share:9.2%}{total:9.2%}  {leading}"
+    for number, variance in enumerate(summary["discarded_variances"][:3], len(shares) + 1):
+        total += (share := variance / summary["total_variance"])
+        yield f"{f'pc{number}':6}{variance:13.7g}{share:9.2%}{total:9.2%}  (not kept)"
 
 
 def _aligned(lines: Mapping[str, str]) -> str:

@@ -1,4 +1,6 @@
 import os
+import shutil
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
@@ -19,6 +21,23 @@ def _own_folder(tmp_path, monkeypatch):
 def small_tasks(monkeypatch):
     """Make tasks of 8,192 rows, so that small inputs take the parallel path."""
     monkeypatch.setattr(sizes, "_TASK_BYTES", 0)
+
+
+@pytest.fixture(scope="session")
+def browser():
+    """Headless Chromium, which can resolve no host."""
+    if not (program := shutil.which("chromium")):
+        stop = pytest.fail if os.environ.get("STREAMPCA_TEST_EVERYTHING") else pytest.skip
+        stop("chromium is not on PATH")
+    from playwright.sync_api import sync_playwright
+
+    @contextmanager
+    def launched():
+        offline = ["--host-resolver-rules=MAP * ~NOTFOUND", "--disable-quic"]
+        with sync_playwright() as playwright:
+            yield playwright.chromium.launch(executable_path=program, args=offline)
+
+    return launched
 
 
 @pytest.fixture

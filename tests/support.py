@@ -20,7 +20,7 @@ from streampca.core.moments import Moments
 from streampca.core.precision import Imprecise, first_precision
 from streampca.core.schema import Features, result_dtype
 from streampca.core.workspace import Workspace
-from streampca.settings import Monitor, Pca, Reading
+from streampca.settings import Limiting, Pca, Reading
 
 ROOT = Path(__file__).parent.parent
 COMMAND = [sys.executable, "-m", "streampca"]
@@ -46,7 +46,7 @@ def moments_of(rows, dtype=np.float64):
 def model_of(rows, cuts=(), confidence=0.99, **pca):
     """Fit in memory as a job would: in the rows' own precision, then in float64 if need be."""
     features = Features.unnamed(rows.shape[1:])
-    recipe = Recipe(features, Reading(), Pca(**pca), Monitor(confidence=confidence))
+    recipe = Recipe(features, Reading(), Pca(**pca), Limiting(confidence=confidence))
 
     def solved(dtype):
         parts = (moments_of(block, dtype) for block in np.split(rows, cuts))

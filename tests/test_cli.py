@@ -31,6 +31,8 @@ def test_every_command_prints_text_or_one_json_object():
         "inspect m.pca": "whiten=true",
         "fit in.parquet -d 0.5 -m n.pca": "components  1,",
         "merge m.pca -d 3 -m o.pca": "components  3,",
+        "calibrate in.parquet -m m.pca -o c.pca": "(empirical, at 0.99)",
+        "report m.pca in.parquet": "m.html",
         "export m.pca -o m.npz": "m.npz",
         "demo --rows 3000": "components  8,",
     }

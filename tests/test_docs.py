@@ -12,11 +12,13 @@ import pandas as pd
 import pyarrow.parquet as pq
 import pytest
 from numpy.testing import assert_allclose
+from scipy import sparse
 
 import streampca
 from pipelines.project_queries import Projection
 from streampca.settings import Csv, Job
-from tests.support import ROOT, columns, sample, write_table
+from tests.grids import climate
+from tests.support import ROOT, columns, sample, write_anndata, write_table
 
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
 EXAMPLES = [
@@ -35,6 +37,11 @@ def _command_on_path(monkeypatch):
 def test_an_example_runs(language, code):
     others = {"time": pd.date_range("2024-01-01", periods=300), "label": np.arange(300) % 2}
     write_table("readings.parquet", columns(sample(300, 4), count=np.arange(300) % 5, **others))
+    if "sst" in code:
+        climate.by_year(climate.field(240), "archive/{}.nc")
+    if "cells.h5ad" in code:
+        genes = pd.DataFrame({"highly_variable": np.arange(90) % 3 > 0}, list(map(str, range(90))))
+        write_anndata("cells.h5ad", sparse.random(300, 90, 0.1, "csr", rng=0), var=genes)
     if language == "yaml":
         Path("job.yaml").write_text(code)
         assert streampca.run("job.yaml")["rows_scored"] > 100
@@ -75,3 +82,34 @@ def test_the_embeddings_recipe_puts_queries_where_their_rows_are():
     vectors = np.stack(pq.read_table("out/vectors.parquet")["embedding"].to_numpy())
     assert_allclose(np.linalg.norm(vectors, axis=1), 1, rtol=1e-6)
     assert_allclose(Projection("out/projection.npz")(rows), vectors, atol=1e-6)
+
+
+def test_the_climate_recipe_gives_the_eofs_of_the_anomalies():
+    sst = climate.field(240)
+    archive = climate.by_year(sst)
+    subprocess.run(
+        [ROOT / "pipelines/climate_eofs.sh", archive, "sst", "out", "-d", "3"], check=True
+    )
+
+    anomalies = sst.groupby("time.month") - sst.groupby("time.month").mean()
+    weighted = anomalies * np.sqrt(np.cos(np.radians(sst.lat)).clip(0))
+    assert_allclose(climate.read("out/maps.nc").explained_variance, climate.variances(weighted))
+    assert climate.read("out/indexes.nc").scores.shape == (240, 3)
+    assert Path("out/report.html").exists()
+
+
+def test_the_monitoring_recipe_passes_a_normal_batch_and_stops_a_faulty_one():
+    def recipe(step, rows):
+        write_table(f"{step}.parquet", columns(rows))
+        command = [ROOT / "pipelines/monitor_process.sh", step, f"{step}.parquet", "out"]
+        return subprocess.run(command, capture_output=True).returncode
+
+    random = np.random.default_rng(0)
+    rows = (
+        random.normal(size=(9_000, 3)) @ random.normal(size=(3, 20))
+        + random.normal(size=(9_000, 20)) / 9
+    )
+    assert (recipe("train", rows[:5_000]), recipe("calibrate", rows[5_000:8_000])) == (0, 0)
+    assert recipe("check", rows[8_000:]) == 0
+    assert recipe("check", rows[8_000:] + 3 * np.eye(20)[7]) == 3
+    assert set(pd.read_parquet("out/scores.parquet").cause1) == {"c7"}

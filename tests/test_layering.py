@@ -7,7 +7,18 @@ import pytest
 from tests.support import ROOT
 
 # Each may import only those after it.
-LAYERS = ["cli", "terminal", "estimator", "job", "execution", "sinks", "sources", "storage", "core"]
+LAYERS = [
+    "cli",
+    "terminal",
+    "estimator",
+    "job",
+    "report",
+    "execution",
+    "sinks",
+    "sources",
+    "storage",
+    "core",
+]
 
 
 def imported(layer):

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from streampca.core.calibration import is_overfitted
 from streampca.core.model import Model
 from streampca.errors import listing
 
@@ -11,7 +12,7 @@ _TIED = 1e-3
 
 def cautions(model: Model) -> list[str]:
     """Describe dominant and constant features, and components that are empty or nearly tied."""
-    name, d, spectrum = model.recipe.features.name, model.n_components, model.spectrum
+    name, d, spectrum = model.recipe.features.name, model.n_components, model.known_spectrum
     found = []
     shares = model.problem.energies / model.problem.total
     if (
@@ -35,5 +36,10 @@ def cautions(model: Model) -> list[str]:
         found.append(
             f"Nearly tied components: {listing((f'pc{k + 1} and pc{k + 2}' for k in tied), 3)}. "
             "Their directions may mix or swap from one fit to the next."
+        )
+    if model.limits.kind == "theory" and is_overfitted(model):
+        found.append(
+            "With so few rows for each feature, theory's limit for q is too tight for new rows. "
+            "Fit with monitor.limits=auto, or use streampca calibrate."
         )
     return found

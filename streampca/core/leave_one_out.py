@@ -3,8 +3,8 @@
 A fit bends towards its own rows, so their residuals are smaller than those of new rows. Taking
 one row out changes the scatter by rank one, and the new eigenvalues μ solve the secular equation
 Σₖ aₖ/(λₖ − μ) = 1, where aₖ is the row's share of variance λₖ (Bunch, Nielsen and Sorensen, 1978).
-A row's coordinates are known only along the kept components. Its `q` is taken to be spread over
-the discarded directions as their variances are, with like ones pooled.
+A row's coordinates are known only along the kept components. Its `q` is spread over the discarded
+directions as a Gaussian row's would be, by a seeded draw, with like directions pooled.
 """
 
 import numpy as np
@@ -40,8 +40,9 @@ def statistics(model: Model, scores: Array, q: Array) -> tuple[Array, Array]:
     poles = np.concatenate([model.variances[kept], tail]) / unit
     apart = (1 - 1e-9) ** np.arange(len(poles))
     poles = np.minimum.accumulate(poles) * apart
-    spread = tail * counts / (model.tail.total or 1)
-    shares = np.hstack([scores[:, kept] ** 2, np.outer(q, spread)]) * (stretch / (n - 1) / unit)
+    spread = tail / unit * np.random.default_rng(0).chisquare(counts, (len(q), len(tail)))
+    spread *= (q / spread.sum(axis=1).clip(1e-300))[:, None]
+    shares = np.hstack([scores[:, kept] ** 2, spread]) * (stretch / (n - 1) / unit)
     new_q, new_t2 = np.empty((2, len(q)))
     _downdate(poles, shares, int(kept.sum()) - _fills_its_span(model), new_q, new_t2)
     # A deviation that is measured without the row scales it up: E[1/s²] = (n − 2)/(n − 4).

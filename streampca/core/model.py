@@ -1,7 +1,8 @@
 """A fitted model: its components, what they were solved from, and how the rows were read."""
 
 import hashlib
-from dataclasses import dataclass
+from collections import Counter
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal, Self
 
@@ -18,7 +19,7 @@ from streampca.core.schema import Features
 from streampca.core.spectrum import Problem, Spectrum, Tail, check_size
 from streampca.core.workspace import Array
 from streampca.errors import Error, listing
-from streampca.settings import Monitor, Pca, Reading
+from streampca.settings import Limiting, Pca, Reading
 
 Solver = Literal["covariance", "gram", "krylov"]
 
@@ -30,7 +31,7 @@ class Recipe:
     features: Features
     reading: Reading
     pca: Pca
-    monitor: Monitor
+    monitor: Limiting
 
     def problem(self, margins: Margins) -> Problem:
         """Set the problem for a solver, or raise if these rows make none."""
@@ -55,6 +56,19 @@ class Route:
         return cls("covariance", "float32" if moments.audit.any() else "float64")
 
 
+@dataclass(frozen=True)
+class Account:
+    """What became of the rows that a fit read. It names features, but no file."""
+
+    counts: dict[str, int] = field(default_factory=dict)
+    missing_cells: dict[str, int] = field(default_factory=dict)
+
+    def merge(self, other: Self) -> Self:
+        counts = Counter(self.counts) + Counter(other.counts)
+        gaps = Counter(self.missing_cells) + Counter(other.missing_cells)
+        return type(self)(dict(counts), dict(gaps.most_common()))
+
+
 @dataclass(frozen=True, eq=False)
 class Model:
     recipe: Recipe
@@ -66,6 +80,7 @@ class Model:
     tail: Tail
     limits: Limits
     route: Route
+    account: Account = Account()
 
     @classmethod
     def solved(
@@ -105,9 +120,14 @@ class Model:
 
     @property
     def spectrum(self) -> Array:
-        """The variances that are known, kept or not. With moments, one for each feature."""
+        """The kept variances, and then the discarded ones. With moments, one for each feature."""
         listed = np.concatenate([self.variances, self.tail.variances])
         return np.pad(listed, (0, max(len(self.scale) - len(listed), 0) if self.moments else 0))
+
+    @property
+    def known_spectrum(self) -> Array:
+        """As `spectrum`, without the krylov route's estimates of the discarded variances."""
+        return self.variances if self.route.solver == "krylov" else self.spectrum
 
     @property
     def total(self) -> float:
@@ -136,6 +156,17 @@ class Model:
     def regressions(self) -> Array:
         """How each feature moves, in its own units, with one deviation of each score."""
         return np.asarray(self.components * self.scale * np.sqrt(self.variances)[:, None])
+
+    def leading(self, component: int, count: int = 3) -> dict[str, float]:
+        """A component's largest entries, by their features' names."""
+        z, name = self.components[component], self.recipe.features.name
+        large = np.flatnonzero(
+            abs(z) >= np.partition(abs(z), -min(count, len(z)))[-min(count, len(z))]
+        )
+        return {
+            name(j): float(z[j])
+            for j in large[np.argsort(-abs(z[large]), kind="stable")][:count].tolist()
+        }
 
     @cached_property
     def id(self) -> str:

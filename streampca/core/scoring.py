@@ -7,6 +7,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from streampca.core.batch import Batch, cells_of, check_finite
+from streampca.core.causes import Causes, rank
 from streampca.core.centring import Centring, of_rows
 from streampca.core.limits import Limits
 from streampca.core.model import Model
@@ -81,6 +82,15 @@ class Scorer:
             if not np.isfinite(cells_of(batch.rows).sum()):
                 check_finite(batch.rows, allow_nan=self.missing != "error")
 
+    def causes(self, batch: Batch, which: Array, count: int) -> Causes:
+        """Find the features that add most to the residuals of some rows."""
+        features, shares = np.full((len(which), count), -1), np.full((len(which), count), np.nan)
+        done = 0
+        for some, dense in self.dense_rows(batch, which) if self._discards else ():
+            own, done = slice(done, done + len(some)), done + len(some)
+            rank(np.ascontiguousarray(self.residuals(dense)[1]), features[own], shares[own])
+        return Causes(which, features, shares)
+
     def dense_rows(self, batch: Batch, which: Array) -> Iterator[tuple[Array, Batch]]:
         """Copy some rows, a quarter of a block at a time."""
         step = max(block_rows(len(self.exact.basis), 8) // 4, 1)
@@ -94,7 +104,8 @@ class Scorer:
         y, basis = self.exact.centring.dense(batch, Workspace()), self.exact.basis
         t = y @ basis
         y -= t @ basis.T
-        y[np.isnan(batch.rows)] = 0
+        if self.missing == "mean":
+            y[np.isnan(batch.rows)] = 0
         return t, y
 
     def _exactly(self, batch: Batch) -> Projected:

@@ -15,7 +15,7 @@ from streampca.core.batch import BadRow, Batch
 from streampca.core.model import Model
 from streampca.core.native import one_blas_thread
 from streampca.core.schema import Features, result_dtype
-from streampca.core.scoring import Scored, Scorer
+from streampca.core.scoring import Scorer
 from streampca.core.sizes import block_rows
 from streampca.core.workspace import Array, Workspace
 from streampca.estimator import inputs
@@ -32,17 +32,26 @@ from streampca.sources.preparation import Reader
 _FEW_CELLS = 1 << 14
 _DTYPES = np.dtype(np.float32), np.dtype(np.float64)
 
-# What to keep of the results: a matrix with one row for each sample.
-Pick = Callable[[Scored], Array]
 
+@dataclass(frozen=True)
+class Pick:
+    """What to keep of the results, as a matrix with one row for each sample."""
 
-def pick_scores(scored: Scored) -> Array:
-    return scored.scores
+    statistics: bool = False  # q, t2 and outlier, after the scores
+    causes: int = 0  # before those three: so many features' numbers, and then their shares
 
+    def __call__(self, scorer: Scorer, batch: Batch, workspace: Workspace) -> tuple[Array]:
+        scored = scorer.score(batch, workspace)
+        if not self.statistics:
+            return (scored.scores,)
+        causes = np.full((len(scored.q), 2 * self.causes), np.nan, scored.q.dtype)
+        if self.causes:
+            rows, *found = scorer.causes(batch, np.flatnonzero(scored.outlier), self.causes)
+            causes[rows] = np.hstack(found)
+        return (np.column_stack([scored.scores, causes, *scored[1:]]),)
 
-def pick_all(scored: Scored) -> Array:
-    """The scores, then q, t2 and outlier."""
-    return np.column_stack(scored)
+    def width(self, n_components: int) -> int:
+        return n_components + 3 * self.statistics + 2 * self.causes
 
 
 @dataclass(frozen=True)
@@ -121,7 +130,7 @@ class Applier:
         inputs.check_width(rows.shape[1], len(features))
         scorer = self.scorers[result_dtype(rows.dtype)]
         try:
-            return pick(scorer.score(Batch(rows), _Fresh()))
+            return pick(scorer, Batch(rows), _Fresh())[0]
         except BadRow as bad:
             raise bad.error(f"row {bad.row:,} (counting from 0) of X", features) from None
 
@@ -131,12 +140,11 @@ class Applier:
         dtype = source.schema.dtype
         reader = Reader(source, self.request, block_rows(source.row_cells, dtype.itemsize))
         worker = Worker(workspace, lambda _: None)
-        for values, _ in results(Part(reader, task, worker), self.scorers[dtype].score, False):
-            yield pick(Scored(*values))
+        part, transform = Part(reader, task, worker), partial(pick, self.scorers[dtype])
+        return (found.values[0] for found in results(part, transform, False))
 
     def _meta(self, source: Source, pick: Pick) -> Array:
-        empty = np.empty(0, source.schema.dtype)
-        return pick(Scored(empty.reshape(0, self.n_components), empty, empty, empty > 0))
+        return np.empty((0, pick.width(self.n_components)), source.schema.dtype)
 
     def _lazy_array(self, source: Source, pick: Pick) -> Any:
         import dask.array as da

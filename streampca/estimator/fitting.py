@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from streampca.core.model import Recipe
+from streampca.core.model import Model, Recipe
 from streampca.core.native import one_blas_thread
 from streampca.core.sizes import block_rows
 from streampca.core.spectrum import check_size
@@ -20,7 +20,7 @@ from streampca.estimator import inputs
 from streampca.execution.budget import Demand
 from streampca.execution.masks import masked
 from streampca.execution.passes import scanning
-from streampca.execution.plan import Plan, plan_fit
+from streampca.execution.plan import Plan, plan_apply, plan_fit
 from streampca.execution.reduction import T, Threads, Worker, tree
 from streampca.execution.scan import Folded, Part, Scan
 from streampca.execution.tasks import cut
@@ -53,8 +53,10 @@ class _Blocks(Scan):
 
 
 @contextmanager
-def scan_of(X: Any, request: Request, whole: bool) -> Iterator[tuple[Scan, Recipe]]:
-    """Prepare to fit `X`, which is the `whole` data set or one part of it."""
+def scan_of(
+    X: Any, request: Request, whole: bool = True, model: Model | None = None
+) -> Iterator[tuple[Scan, Recipe]]:
+    """Prepare to fit `X`, the `whole` data set or a part of it; or to score it with a `model`."""
     kind, rows = inputs.kind_of(X), None
     blocks: Iterable[Any] | None = None
     if kind == "stream":
@@ -83,9 +85,13 @@ def scan_of(X: Any, request: Request, whole: bool) -> Iterator[tuple[Scan, Recip
 
     source = masked(source, request, None if kind == "stream" else scan)
     rows = source.rows if blocks is None else rows
-    if whole and rows is not None and source.counted:
-        check_size(rows, len(source.schema.features), request.job.pca)
-    with scan(plan_fit(source, request, rows, rereadable=whole and kind != "stream")) as opened:
+    if model:
+        plan = plan_apply(source, request, model)
+    else:
+        if whole and rows is not None and source.counted:
+            check_size(rows, len(source.schema.features), request.job.pca)
+        plan = plan_fit(source, request, rows, rereadable=whole and kind != "stream")
+    with scan(plan) as opened:
         yield opened, request.fitted or recipe_for(source.schema.features, request)
 
 
@@ -94,7 +100,7 @@ def _of_blocks(source: Source, request: Request, kind: str) -> Request:
     recipe, job = request.fitted or recipe_for(source.schema.features, request), request.job
     if kind == "labelled":  # The blocks hold only selected samples, and the grid knows the rest.
         job = job.model_copy(update={"input": job.input.model_copy(update={"select": {}})})
-    return Request(job, recipe, fitting=True)
+    return Request(job, recipe, fitting=request.fitting or not request.fitted)
 
 
 def _dask_blocks(X: Any) -> tuple[list[Any], int | None, Any]:

@@ -10,9 +10,11 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.exceptions import NotFittedError
+from sklearn.utils import estimator_html_repr
 
 from streampca.core.batch import BadRow, Batch, Groups
 from streampca.core.density import Density
+from streampca.core.digest import Digest
 from streampca.core.grid import Grid
 from streampca.core.model import Model
 from streampca.core.schema import result_dtype
@@ -20,20 +22,34 @@ from streampca.core.scoring import Restorer
 from streampca.core.workspace import Array, Workspace
 from streampca.errors import Error
 from streampca.estimator import inputs
-from streampca.estimator.applying import pick_all, pick_scores
+from streampca.estimator.applying import Pick
 from streampca.estimator.fitting import by_whole_rows, scan_of
 from streampca.estimator.state import State
 from streampca.execution import routes
 from streampca.execution.routes import covariance
-from streampca.execution.routes.common import FLOAT64
+from streampca.execution.routes.common import FLOAT64, calibrated
 from streampca.job import summary
-from streampca.job.layouts import STATISTICS
-from streampca.settings import Compute, Input, Job, Monitor, Pca, Section, validated
+from streampca.job.scoring import score_rows
+from streampca.report import is_report, write_report
+from streampca.settings import (
+    Compute,
+    Input,
+    Job,
+    Limiting,
+    Monitor,
+    Pca,
+    Section,
+    overlaid,
+    validated,
+)
 from streampca.sources.base import Request
 from streampca.storage import model_file
+from streampca.storage.publish import staged
 
 if TYPE_CHECKING:
     import xarray as xr
+
+    from streampca.estimator.plotting import Plots
 
 _SECTIONS: dict[str, type[Section]] = {
     "input": Input,
@@ -146,6 +162,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # 
         job = self._job()
         with scan_of(X, Request(job), whole=True) as (scan, recipe):
             model, tally, _, sample = routes.fit(scan, recipe)
+        model = replace(model, account=summary.account(tally, scan.plan.source.schema))
         self._state = State(recipe, tally, job.compute, model, sample)
         return self
 
@@ -160,7 +177,9 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # 
         request = Request(job, before and before.recipe, fitting=True)
         with scan_of(X, request, whole=False) as (scan, recipe):
             folded = covariance.gather(scan, FLOAT64, True, before.margins.count if before else 0)
-        recipe = replace(recipe, reading=request.reading, pca=job.pca, monitor=job.monitor)
+        recipe = replace(
+            recipe, reading=request.reading, pca=job.pca, monitor=overlaid(Limiting(), job.monitor)
+        )
         tally = before.tally + folded.tally if before else folded.tally
         gathered = earlier.merge(folded.value) if earlier else folded.value
         self._state = State(recipe, tally, job.compute, gathered)
@@ -168,8 +187,13 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # 
 
     def transform(self, X: Any) -> Any:
         """Return the scores: (n_samples, n_components), or for xarray along its own samples."""
-        scores = self._fitted.applier.apply(X, pick_scores, self.get_feature_names_out)
-        return self._numbered(scores).rename("scores") if inputs.is_labelled(X) else scores
+        scores = self._fitted.applier.apply(X, Pick(), self.get_feature_names_out)
+        numbers = range(1, self.n_components_ + 1)
+        return (
+            scores.rename("scores").assign_coords(component=numbers)
+            if inputs.is_labelled(X)
+            else scores
+        )
 
     def fit_transform(self, X: Any, y: object = None) -> Any:
         """Fit to `X`, and return its scores."""
@@ -208,10 +232,15 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # 
         meta = restore(np.empty((0, X.shape[1]), X.dtype))
         return X.map_blocks(restore, chunks=(X.chunks[0], meta.shape[1:]), meta=meta)
 
-    def diagnose(self, X: Any) -> "xr.Dataset | Iterator[xr.Dataset]":
-        """Return `scores`, `q`, `t2` and `outlier`; for a stream, one data set for each block."""
+    def diagnose(self, X: Any, contributions: int = 0) -> "xr.Dataset | Iterator[xr.Dataset]":
+        """Return `scores`, `q`, `t2` and `outlier`; for a stream, one data set for each block.
+
+        With `contributions`, each outlier also has `cause1`, `cause1_share`, and so on.
+        """
         index = X.index if inputs.is_a(X, "pandas", "DataFrame") else getattr(X, "obs_names", None)
-        found = self._statistics(X)
+        found = self._statistics(
+            X, validated(Monitor, {"contributions": contributions}).contributions
+        )
         return (
             map(self._dataset, found)
             if isinstance(found, Iterator)
@@ -229,6 +258,29 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # 
             self.fit(adata)
         annotate(adata, self.model_, self._statistics(adata))
         return adata
+
+    def calibrate(self, X: Any) -> Self:
+        """Set the limits from other, normal rows, at this estimator's `confidence`."""
+        state, job = self._fitted, self._job()
+        recipe = replace(state.recipe, monitor=overlaid(state.recipe.monitor, job.monitor))
+        with scan_of(X, Request(Job(compute=job.compute), recipe), model=state.model) as (scan, _):
+            model, _ = calibrated(scan, replace(state.model, recipe=recipe))
+        self._state = replace(state, recipe=recipe, learnt=model)
+        return self
+
+    def report(self, path: str | os.PathLike[str], X: Any = None) -> None:
+        """Write one HTML file about the model, and about the rows of `X` if it is given."""
+        with staged(os.fspath(path), is_report) as page:
+            scored, digest = ({}, None) if X is None else self._scored(X)
+            write_report(page, self.model_, summary.of_stored_model(self.model_) | scored, digest)
+            page.publish()
+
+    @property
+    def plot(self) -> "Plots":
+        """The report's plots: `spectrum`, `loadings`, `scores`, `statistics` and `residuals`."""
+        from streampca.estimator.plotting import Plots
+
+        return Plots(self.model_, lambda X: self._scored(X)[1])
 
     def to_xarray(self) -> "xr.Dataset":
         """Return the model on the input's own labels: for a grid, as maps with NaN where masked."""
@@ -337,6 +389,14 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # 
         names: Array = super().get_feature_names_out(input_features)
         return names
 
+    def _html_repr(self) -> str:  # What scikit-learn's notebook display calls.
+        from streampca.report.page import overview
+
+        try:
+            return overview(self.model_, summary.of_stored_model(self.model_))
+        except (NotFittedError, Error):
+            return str(estimator_html_repr(self))
+
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_state")
 
@@ -369,34 +429,29 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # 
             },
         )
 
-    def _statistics(self, X: Any) -> Any:
+    def _statistics(self, X: Any, causes: int = 0) -> Any:
         """A matrix, or a stream of them, of the scores and then q, t2 and outlier."""
         if inputs.kind_of(X) == "stream":
             X = inputs.blocks_of(X)
+        pick = Pick(True, causes)
         found = self._fitted.applier.apply(
-            X, pick_all, lambda: [*self.get_feature_names_out(), *STATISTICS]
+            X, pick, lambda: map(str, range(pick.width(self.n_components_)))
         )
         return found.to_dask_array() if hasattr(found, "to_dask_array") else found
 
     def _dataset(self, columns: Any, index: Any = None) -> "xr.Dataset":
-        import xarray as xr
+        from streampca.estimator.diagnosis import dataset
 
-        if not inputs.is_labelled(columns):
-            if np.isnan(columns.shape[0]):  # xarray needs lengths, and only reading can give them.
-                columns.compute_chunk_sizes()
-            labels = {} if index is None else {"sample": index.to_flat_index().to_numpy()}
-            columns = xr.DataArray(columns, labels, ("sample", "component"))
-        variables = {
-            "scores": self._numbered(columns[..., :-3]),
-            "q": columns[..., -3],
-            "t2": columns[..., -2],
-            "outlier": columns[..., -1] > 0,
-        }
-        limits = {"q_limit": self.q_limit_, "t2_limit": self.t2_limit_}
-        return xr.Dataset(variables, attrs={"model_id": self.model_.id, **limits})
+        return dataset(self.model_, columns, index)
 
-    def _numbered(self, scores: "xr.DataArray") -> "xr.DataArray":
-        return scores.assign_coords(component=np.arange(1, self.n_components_ + 1))
+    def _scored(self, X: Any) -> tuple[dict[str, Any], Digest]:
+        """Read `X` once, and return its summary and digest."""
+        model, state = self.model_, self._fitted
+        request = Request(Job(compute=state.compute, report="report.html"), state.recipe)
+        with scan_of(X, request, model=model) as (scan, _):
+            tally, scored, digest = score_rows(scan, model, None)
+        assert digest is not None
+        return summary.of_rows(tally, state.recipe.features) | scored, digest
 
 
 def _restore(restorer: Restorer, groups: Sequence[object] | None, X: Any) -> Array:

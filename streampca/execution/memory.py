@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from streampca.core import eigen, krylov, sample
+from streampca.core.digest import WORST
 from streampca.core.sizes import RUN_TILES, block_rows, panel_width, tile_rows
 from streampca.execution.budget import Demand
 from streampca.sources.base import Request, Source
@@ -21,6 +22,7 @@ _LIBRARY_BYTES = {
 }
 _TABLE_SINK_BYTES, _ARRAY_SINK_BYTES = 24_000_000, 4_000_000
 _POOLING_BYTES = 8_000_000
+_DIGEST_BYTES, _REPORT_BYTES = 1_000_000, 110_000_000
 GROUP_BYTES = 1_000_000
 BAND_BYTES = 32 << 20
 
@@ -119,8 +121,18 @@ class Footprint:
             self._reading(dtype) + sink + 32 * rows * (d + 3) + 8 * min(rows, block_rows(m, 8)) * m
         )
         each += 8 * self._block_cells if self.is_sparse else tiles
+        if self.request.job.report:  # Each task keeps its worst rows until it ends.
+            each += 2 * _DIGEST_BYTES + 3 * WORST * self.row_bytes
+        each += 48 * rows * self.request.job.monitor.contributions
         held = 4 * m * m * moments + 20 * m * d + self._margin_bytes(groups)
-        return self._blamed(Demand(held, each), self._many_components(d))
+        return self._blamed(
+            Demand(held, each, _DIGEST_BYTES * bool(self.request.job.report)),
+            self._many_components(d),
+        )
+
+    def reporting(self, d: int) -> Demand:
+        held = 40 * self.n_features * d + self._margin_bytes(1)
+        return Demand(_REPORT_BYTES + held, 0, 0, "Drawing the report", "remove the report")
 
     def known_stages(self, solver: str, d: int, scores: bool, worst: bool) -> list[Demand]:
         """The demands of a job that keeps d components: at best, or if all goes `worst`."""
@@ -135,6 +147,7 @@ class Footprint:
             stages.append(self.recovering(n, 1, d))
         else:
             stages = [self.margins(), self.iterating(1, d)]
+        stages += [self.reporting(d)] * bool(self.request.job.report)
         scoring = (self.applying(1, d, solver == "covariance", each) for each in (wide, dtype))
         return stages + list(scoring) * scores
 
@@ -187,6 +200,7 @@ def process_bytes(source: Source, request: Request) -> float:
     job, schema = request.job, source.schema
     output = (job.output.path or "").rstrip("/").lower()
     tables = schema.features.named or bool(schema.labels and not source.plain_labels)
+    tables |= bool(job.monitor.contributions or (job.report and schema.keys))
     used = {
         "core": True,
         "zarr": "zarr" in source.libraries or output.endswith((".zarr", ".nc")),

@@ -1,7 +1,7 @@
 """Starting a plan's workers, and the passes that give a result for each row."""
 
 import operator
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
@@ -15,10 +15,11 @@ from streampca.core.scoring import Scored
 from streampca.core.workspace import Array, Workspace
 from streampca.errors import writing
 from streampca.execution.budget import Demand
+from streampca.execution.findings import Findings, Watch, Watcher
 from streampca.execution.plan import Plan
 from streampca.execution.progress import Progress
 from streampca.execution.reduction import Executor, Threads, Worker
-from streampca.execution.scan import Part, Scan
+from streampca.execution.scan import Folded, Part, Scan
 from streampca.sinks.base import Results, Sink
 from streampca.sources.base import Request
 from streampca.storage.locations import scratch
@@ -56,45 +57,59 @@ def lengths(scan: Scan) -> tuple[int, ...]:
 
 
 def apply(
-    scan: Scan, transform: Transform, sink: Sink | None, title: str, demand: Demand
-) -> Counter[str]:
-    """Transform all rows into the sink, if there is one. Returns the tally."""
+    scan: Scan,
+    transform: Transform,
+    sink: Sink | None,
+    title: str,
+    demand: Demand,
+    watch: Watch | None = None,
+) -> Folded[Findings]:
+    """Transform all rows into the sink, if there is one."""
     if sink:
         with writing(sink.target):
             sink.prepare()
-    tally = scan.fold(partial(_apply, transform, sink), operator.add, title, demand).tally
+    done = scan.fold(partial(_apply, transform, sink, watch), Findings.merge, title, demand)
     if sink:
         if joins := sink.joins():
             scan.over(partial(_join, sink.target), joins, operator.add, Progress("", 0), demand)
         with writing(sink.target):
             sink.finish()
-    return tally
+    return done
 
 
-def results(part: Part, transform: Transform, with_keys: bool) -> Iterator[Results]:
+def results(
+    part: Part, transform: Transform, with_keys: bool, watcher: Watcher | None = None
+) -> Iterator[Results]:
     """Yield one task's transformed rows, counting their gaps and outliers into its tally."""
     for span, (batch, keys, positions) in part.batches(with_keys=with_keys):
         if not len(positions):
             continue
-        part.reader.count_gaps(batch, part.tally)
+        counts, causes = Counter[str](), None
+        part.reader.count_gaps(batch, counts)
         with part.reader.naming_rows(span, positions):
             values = transform(batch, part.workspace)
         if isinstance(values, Scored):
-            part.tally["outliers"] += int(np.count_nonzero(values.outlier))
-        yield Results(values, keys)
+            counts["outliers"] = int(np.count_nonzero(values.outlier))
+            if watcher:
+                watcher.add(span.partition, counts, batch, keys, values)
+                causes = watcher.causes(batch, values)
+        part.tally.update(counts)
+        yield Results(values, keys, causes)
 
 
 def _read(part: Part) -> int:
     return sum(1 for _ in part.batches())
 
 
-def _apply(transform: Transform, sink: Sink | None, part: Part) -> int:
-    stream = results(part, transform, bool(sink and sink.layout.keys))
-    if not sink:
-        return sum(1 for _ in stream)
-    with writing(sink.target):
-        sink.write(part.task.number, stream, part.workspace)
-    return 0
+def _apply(transform: Transform, sink: Sink | None, watch: Watch | None, part: Part) -> Findings:
+    watcher, writes_keys = Watcher(watch) if watch else None, bool(sink and sink.layout.keys)
+    stream = results(part, transform, writes_keys or bool(watch and watch.ruler), watcher)
+    if sink:
+        with writing(sink.target):
+            sink.write(part.task.number, stream, part.workspace)
+    else:
+        deque(stream, maxlen=0)
+    return watcher.findings() if watcher else Findings({}, None)
 
 
 def _join(target: Path, join: Callable[[], None], worker: Worker) -> int:

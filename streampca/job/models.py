@@ -1,9 +1,8 @@
 """The commands that need only stored models."""
 
+import time
 from collections.abc import Sequence
 from dataclasses import replace
-
-import numpy as np
 
 from streampca.core.calibration import needs_rows
 from streampca.core.model import Model, Recipe
@@ -11,24 +10,37 @@ from streampca.core.native import one_blas_thread
 from streampca.errors import Error
 from streampca.job import summary
 from streampca.job.summary import Summary, reported
+from streampca.report import is_report, write_report
 from streampca.settings import Job, Pca, overlaid, validated
 from streampca.storage import model_file
-from streampca.storage.publish import check_apart
+from streampca.storage.publish import check_apart, staged
+
+_MOST_DISCARDED = 20
+
+
+def inspect(location: str) -> Summary:
+    """Describe a stored model. Its warnings are part of that, so they are not logged."""
+    began, model = time.perf_counter(), model_file.load(location)
+    discarded = model.known_spectrum[model.n_components :]
+    return summary.of_stored_model(model) | {
+        "model": location,
+        "leading_features": [model.leading(k) for k in range(model.n_components)],
+        "discarded_variances": [float(each) for each in discarded[:_MOST_DISCARDED]],
+        "total_variance": model.total,
+        "seconds": round(time.perf_counter() - began, 3),
+    }
 
 
 @reported
-def inspect(location: str) -> Summary:
-    """Describe a stored model."""
+def report(location: str, target: str) -> Summary:
+    """Write the report of a stored model alone."""
+    check_apart([target], [location])
     model = model_file.load(location)
-    name = model.recipe.features.name
-    leading = [
-        {
-            name(feature): float(z[feature])
-            for feature in np.argsort(-abs(z), kind="stable")[:3].tolist()
-        }
-        for z in model.components
-    ]
-    return summary.of_model(model) | {"model": location, "leading_features": leading}
+    described = summary.of_stored_model(model) | {"model": location, "report": target}
+    with staged(target, is_report) as page:
+        write_report(page, model, described, None)
+        page.publish()
+    return described
 
 
 @reported
@@ -41,7 +53,7 @@ def merge(locations: Sequence[str], job: Job) -> Summary:
     if "center_by" in job.pca.model_fields_set and job.pca.center_by != first.recipe.pca.center_by:
         raise Error("pca.center_by cannot change without reading the rows. Fit a new model.")
     recipe, moments = _adjusted(first.recipe, job), first.stored_moments("merge", locations[0])
-    seen, warnings = {first.id}, []
+    seen, warnings, account = {first.id}, [], first.account
     for location in locations[1:]:
         model = model_file.load(location)
         order = recipe.features.order_in(model.recipe.features, location)
@@ -51,9 +63,10 @@ def merge(locations: Sequence[str], job: Job) -> Summary:
         if model.id in seen:
             warnings.append(f"{location} repeats an earlier model, so its rows count again.")
         seen.add(model.id)
+        account = account.merge(model.account)
         with one_blas_thread():
             moments = moments.merge(model.stored_moments("merge", location).reordered(order))
-    merged = Model.solved(recipe, moments)
+    merged = replace(Model.solved(recipe, moments), account=account)
     if len(locations) == 1 and _scores_alike(first, merged):
         merged = replace(merged, limits=first.limits)
     elif needs_rows(merged):

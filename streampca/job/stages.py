@@ -1,8 +1,7 @@
 """The steps that every front shares: opening an input, fitting it, and writing its rows."""
 
 import logging
-from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import accumulate
@@ -12,15 +11,18 @@ from streampca.core.model import Model, Recipe
 from streampca.core.schema import Features
 from streampca.errors import Error, listing
 from streampca.execution import passes
+from streampca.execution.findings import Findings, Watch
 from streampca.execution.passes import Transform
 from streampca.execution.plan import Plan, applying
 from streampca.execution.routes.common import check_rows_remain
-from streampca.execution.scan import Scan
+from streampca.execution.scan import Folded, Scan
+from streampca.settings import Job, Limiting, overlaid
 from streampca.sinks import sink_type
 from streampca.sinks.base import Layout, Sink, Variable
 from streampca.sources.base import Request, Schema, Source
 from streampca.sources.paths import Inputs, find_inputs
-from streampca.storage.publish import Staged, staged
+from streampca.storage import model_file
+from streampca.storage.publish import Staged, check_apart, staged
 
 log = logging.getLogger("streampca")
 
@@ -35,6 +37,21 @@ def selected_inputs(request: Request) -> Inputs:
 
     files = within(inputs.files, settings.select)
     return replace(inputs, files=files, unselected=len(inputs.files) - len(files))
+
+
+def inputs_apart(
+    request: Request, results: list[str | None], also_read: Sequence[str | None] = ()
+) -> Inputs:
+    """Find the job's files, and check that its results would touch none of them."""
+    inputs = selected_inputs(request)
+    check_apart(results, [*inputs.places, *filter(None, also_read)])
+    return inputs
+
+
+def stored_model(job: Job, command: str) -> Model:
+    if not job.model:
+        raise Error(f"{command} needs a model. Set model in the job, or give -m.")
+    return model_file.load(job.model)
 
 
 def is_counted(source: Source, request: Request) -> bool:
@@ -53,7 +70,9 @@ def announce(schema: Schema) -> None:
 
 
 def recipe_for(features: Features, request: Request) -> Recipe:
-    return Recipe(features, request.reading, request.job.pca, request.job.monitor)
+    return Recipe(
+        features, request.reading, request.job.pca, overlaid(Limiting(), request.job.monitor)
+    )
 
 
 @dataclass(frozen=True)
@@ -72,7 +91,11 @@ class PendingOutput:
         return self.format.needs_counts and not known
 
     def sink(
-        self, variables: tuple[Variable, ...], model_id: str, lengths: tuple[int, ...] = ()
+        self,
+        variables: tuple[Variable, ...],
+        model_id: str,
+        lengths: tuple[int, ...] = (),
+        causes: int = 0,
     ) -> Sink:
         """Raises if the format cannot hold these variables beside the keys."""
         schema = self.plan.source.schema
@@ -84,6 +107,10 @@ class PendingOutput:
             model_id,
             nullable=self.request.reading.missing == "drop",
         )
+        if causes:
+            from streampca.sinks.causes import cause_schema
+
+            layout = replace(layout, causes=cause_schema(causes, schema.dtype))
         sink = self.format(self.staged.path, self.staged.target, layout)
         sink.check()
         return sink
@@ -111,15 +138,20 @@ def write_rows(
     model: Model,
     title: str,
     lengths: tuple[int, ...] = (),
-) -> Counter[str]:
+    watch: Watch | None = None,
+) -> Folded[Findings]:
     """Transform every row into the staged output. `lengths` spare a pass to count them."""
     if output and output.must_count and not lengths:
         lengths = passes.lengths(scan)
-    sink = output.sink(variables, model.id, lengths) if output else None
+    sink = (
+        output.sink(variables, model.id, lengths, watch.causes if watch else 0) if output else None
+    )
     plan = scan.plan
     demand = applying(plan.footprint, model) if plan.choice else plan.stages[0]
-    tally = passes.apply(scan, transform, sink, title, demand)
-    if not tally["rows"]:
-        check_rows_remain(tally, scan.plan.source.schema.features)
-        raise Error("The input has no rows. Check input.path.")
-    return tally
+    done = passes.apply(scan, transform, sink, title, demand, watch)
+    gated = watch and scan.request.job.monitor.max_missing_rate is not None
+    if not done.tally["rows"]:
+        check_rows_remain(done.tally, plan.source.schema.features)
+        if not gated:  # The gate will say so.
+            raise Error("The input has no rows. Check input.path.")
+    return done

@@ -4,17 +4,20 @@ import logging
 import math
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import wraps
+from itertools import islice
+from pathlib import Path
 from typing import Any, ParamSpec
 
 from streampca.core.cautions import cautions
 from streampca.core.grid import Grid
-from streampca.core.model import Model
+from streampca.core.model import Account, Model
 from streampca.core.schema import Features
 from streampca.errors import listing
 from streampca.execution.plan import Plan
 from streampca.settings import Job
+from streampca.sources.base import Schema
 from streampca.sources.paths import Inputs
 from streampca.sources.preparation import missing_cells
 
@@ -22,6 +25,11 @@ log = logging.getLogger("streampca")
 
 Summary = dict[str, Any]
 P = ParamSpec("P")
+
+_ROW_COUNTS = [
+    f"rows_{fate}" for fate in ("read", "blank", "unselected", "dropped", "imputed", "weightless")
+]
+_MOST_GAPS_STORED = 100
 
 
 def reported(command: Callable[P, Summary]) -> Callable[P, Summary]:
@@ -68,9 +76,26 @@ def of_model(model: Model) -> Summary:
     }
 
 
+def of_stored_model(model: Model) -> Summary:
+    """With what its fit warned of."""
+    described = of_model(model)
+    return described | {"warnings": [*_input_warnings(model.account), *described["warnings"]]}
+
+
+def account(tally: Counter[str], schema: Schema, inputs: Inputs | None = None) -> Account:
+    counts = {key: tally[key] for key in (*_ROW_COUNTS, "rows", "absent_chunks")}
+    counts["rows_unselected"] += schema.unselected
+    counts |= {
+        "files_skipped": len(inputs.skipped) if inputs else 0,
+        "files_repeating": len(schema.repeats),
+    }
+    gaps = islice(missing_cells(tally, schema.features).items(), _MOST_GAPS_STORED)
+    return Account({key: n for key, n in counts.items() if n}, dict(gaps))
+
+
 def of_job(job: Job, model: Model, inputs: Inputs, plan: Plan, tally: Counter[str]) -> Summary:
     fitted, read = of_model(model), of_input(inputs, plan, tally)
-    results = {"model": job.model, "output": job.output.path}
+    results = {"model": job.model, "output": job.output.path, "report": job.report}
     return fitted | read | results | {"warnings": read["warnings"] + fitted["warnings"]}
 
 
@@ -93,16 +118,14 @@ def of_input(inputs: Inputs, plan: Plan, tally: Counter[str]) -> Summary:
         "workers": plan.slots,
         "memory": plan.memory,
         "memory_budget": plan.budget.limit,
-        "warnings": [*schema.warnings, *_input_warnings(inputs, tally, rows["missing_cells"])],
+        "warnings": list(
+            _input_warnings(account(tally, schema, inputs), inputs.skipped, schema.repeats)
+        ),
     }
 
 
 def of_rows(tally: Counter[str], features: Features) -> Summary:
-    counts = (
-        f"rows_{fate}"
-        for fate in ("read", "blank", "unselected", "dropped", "imputed", "weightless")
-    )
-    return {name: tally[name] for name in counts} | {
+    return {name: tally[name] for name in _ROW_COUNTS} | {
         "missing_cells": missing_cells(tally, features)
     }
 
@@ -111,10 +134,19 @@ def of_scoring(tally: Counter[str]) -> Summary:
     return {"rows_scored": tally["rows"] - tally["rows_dropped"], "outliers": tally["outliers"]}
 
 
-def _input_warnings(inputs: Inputs, tally: Counter[str], gaps: dict[str, int]) -> Iterator[str]:
-    if inputs.skipped:
-        names = listing((path.name for path in inputs.skipped), 4)
-        yield f"Skipped files that are not {inputs.format}: {names}."
+def _input_warnings(
+    account: Account, skipped: Sequence[Path] = (), repeats: Sequence[tuple[Path, Path]] = ()
+) -> Iterator[str]:
+    tally, gaps = Counter(account.counts), account.missing_cells
+    if count := tally["files_skipped"]:
+        names = listing((path.name for path in skipped), 4) or f"{count:,}"
+        yield f"Skipped files that are in no readable format: {names}."
+    if count := tally["files_repeating"]:
+        example = "".join(f", such as {b.name} and {a.name}" for a, b in repeats[:1])
+        yield (
+            f"{count:,} files begin at the same time as another{example}. All their rows count: "
+            "that is right for members, and wrong for copies."
+        )
     if absent := tally["absent_chunks"]:
         yield (
             f"Absent Zarr chunks: {absent:,}, read as the array's fill value. That is right if "

@@ -47,6 +47,7 @@ class Layout:
     # estimates, unless the sink `needs_counts`
     model_id: str
     nullable: bool = False  # a row of NaN stands for one that was not scored
+    causes: "pa.Schema | None" = None  # columns that follow the variables
 
     @property
     def rows(self) -> int:
@@ -62,6 +63,7 @@ class Results(NamedTuple):
 
     values: Sequence[Array]  # one for each variable
     keys: "pa.RecordBatch | None"
+    causes: "pa.RecordBatch | None" = None
 
 
 @dataclass(frozen=True)

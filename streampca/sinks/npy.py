@@ -9,6 +9,7 @@ import numpy as np
 from numpy.lib import format as npy_format
 
 from streampca.core.workspace import Workspace
+from streampca.errors import Error
 from streampca.sinks.base import Results, Sink
 from streampca.sinks.concatenation import concatenate, parts_folder
 from streampca.storage.locations import is_remote, open_file
@@ -23,6 +24,12 @@ class NpySink(Sink):
     def is_ours(path: Path) -> bool:
         return path.is_file() and npy_stamp(path) is not None
 
+    def check(self) -> None:
+        if self.layout.causes:
+            raise Error(
+                "A .npy file holds only scores, so monitor.contributions needs another format."
+            )
+
     def prepare(self) -> None:
         if not is_remote(self.path):
             self.path.write_bytes(self._header())
@@ -33,7 +40,7 @@ class NpySink(Sink):
         else:
             file = self._opened_at(self.layout.edges[part])
         with file:
-            for values, _ in results:
+            for values, *_ in results:
                 rows = np.ascontiguousarray(values[0], self.layout.variables[0].dtype)
                 file.write(rows.reshape(-1).view(np.uint8).data)
 

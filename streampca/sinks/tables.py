@@ -29,7 +29,7 @@ def _result_fields(layout: Layout) -> list[pa.Field]:
         pa.field(column.name, _arrow_type(column, variable.dtype), nullable=layout.nullable)
         for variable in layout.variables
         for column in variable.columns
-    ]
+    ] + list(layout.causes or ())
 
 
 def arrow_schema(layout: Layout) -> pa.Schema:
@@ -45,6 +45,7 @@ def tables(layout: Layout, results: Iterable[Results], workspace: Workspace) -> 
     capacity = max(min(most, max(layout.longest_part, 1_024), 1 << 18), 1)
     buffers = [_buffer(variable, capacity, workspace) for variable in variables]
     keys: list[pa.RecordBatch] = []
+    causes: list[pa.RecordBatch] = []
     filled = key_bytes = 0
 
     def table() -> pa.Table:
@@ -53,9 +54,10 @@ def tables(layout: Layout, results: Iterable[Results], workspace: Workspace) -> 
         nulls = np.isnan(buffers[0][:filled, 0]) if layout.nullable else None
         for variable, buffer in zip(variables, buffers, strict=True):
             columns.extend(_arrays(variable, buffer[:filled], nulls))
+        columns += pa.Table.from_batches(causes).columns if causes else []
         return pa.Table.from_arrays(columns, schema=schema)
 
-    for values, own_keys in results:
+    for values, own_keys, own_causes in results:
         start = 0
         while start < len(values[0]):
             n = min(len(values[0]) - start, capacity - filled)
@@ -64,12 +66,19 @@ def tables(layout: Layout, results: Iterable[Results], workspace: Workspace) -> 
             if own_keys is not None:
                 keys.append(own_keys.slice(start, n))
                 key_bytes += keys[-1].nbytes
+            if own_causes is not None:
+                causes.append(own_causes.slice(start, n))
             start, filled = start + n, filled + n
             if filled == capacity or key_bytes >= _TABLE_BYTES:
                 yield table()
-                keys, filled, key_bytes = [], 0, 0
+                keys, causes, filled, key_bytes = [], [], 0, 0
     if filled:
         yield table()
+
+
+def readable(keys: pa.RecordBatch) -> pa.RecordBatch:
+    columns = map(_decoded, keys.columns, keys.schema)
+    return pa.RecordBatch.from_arrays(list(columns), names=keys.schema.names)
 
 
 def _readable(key: pa.Field) -> pa.Field:

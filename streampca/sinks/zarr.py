@@ -20,7 +20,7 @@ import numpy as np
 import zarr
 
 from streampca.core.coordinates import Coordinate
-from streampca.core.workspace import Array, Workspace
+from streampca.core.workspace import Workspace
 from streampca.sinks.base import Results, Sink, Variable, refuse_collisions
 from streampca.storage.locations import make_folder, open_file, remove_tree
 from streampca.storage.stamps import MODEL_ID, STAMP
@@ -54,11 +54,14 @@ class ZarrSink(Sink):
         return {child.name for child in path.iterdir()} <= {*arrays, "zarr.json", ".DS_Store"}
 
     def check(self) -> None:
-        variables = self.layout.variables
-        taken = [name for variable in variables for name in (variable.name, *variable.dims)]
-        taken += [each.name for variable in variables for each in variable.coordinates]
-        refuse_collisions(self.layout.keys.names if self.layout.keys else (), taken)
-        refuse_collisions([array.name for array in self._arrays[len(variables) :]], taken)
+        layout = self.layout
+        taken = [name for variable in layout.variables for name in (variable.name, *variable.dims)]
+        taken += [each.name for variable in layout.variables for each in variable.coordinates]
+        taken += layout.causes.names if layout.causes else []
+        renamed = [
+            array.name for array in self._arrays[len(self._arrays) - len(self._growing_keys) :]
+        ]
+        refuse_collisions([*renamed, *(layout.keys.names if layout.keys else ())], taken)
 
     def prepare(self) -> None:
         layout, samples = self.layout, self.layout.samples
@@ -91,8 +94,9 @@ class ZarrSink(Sink):
         size, row = self._chunk_rows, self.layout.edges[part]
         with ExitStack() as stack:
             files: list[IO[bytes]] = []
-            for values, keys in results:
-                columns = [*values, *self._key_values(keys)]
+            for values, keys, causes in results:
+                columns = [*values, *self._column_values(causes, self.layout.causes or ())]
+                columns += self._column_values(keys, self._growing_keys)
                 while len(columns[0]):
                     if not files or row % size == 0:
                         stack.close()
@@ -101,9 +105,12 @@ class ZarrSink(Sink):
                         ]
                     n = min(size - row % size, len(columns[0]))
                     for array, file, column in zip(self._arrays, files, columns, strict=True):
-                        file.write(
-                            _encoded(column[-row % array.every : n : array.every], array.dtype)
+                        own = (
+                            column[-row % array.every : n : array.every]
+                            if array.every > 1
+                            else column[:n]
                         )
+                        file.write(_encoded(own, array.dtype))
                     columns, row = [column[n:] for column in columns], row + n
             if files and row == self.layout.rows:
                 for array, file in zip(self._arrays, files, strict=True):
@@ -170,14 +177,20 @@ class ZarrSink(Sink):
             attributes = variable.attributes | ({"coordinates": labels} if labels else {})
             return _Stored(variable.name, variable.dtype, variable.dims, variable.shape, attributes)
 
-        return [*map(stored, self.layout.variables), *keys]
+        dtype, text = self.layout.variables[0].dtype, np.dtype(np.dtypes.StringDType())
+        causes = (
+            Variable(f.name, text if f.type == "string" else dtype, ())
+            for f in self.layout.causes or ()
+        )
+        return [*map(stored, (*self.layout.variables, *causes)), *keys]
 
-    def _key_values(self, keys: Any) -> list[Array]:
-        if keys is None:
+    @staticmethod
+    def _column_values(batch: Any, fields: Iterable[Any]) -> list[Any]:
+        if batch is None:
             return []
         from streampca.sinks.zarr_keys import stored_values
 
-        return [stored_values(keys[field.name], field) for field in self._growing_keys]
+        return [stored_values(batch[field.name], field) for field in fields]
 
     def _opened(self, array: _Stored, row: int, part: int) -> IO[bytes]:
         """Open the file for a part's rows of the chunk that holds `row`."""
@@ -205,7 +218,7 @@ class ZarrSink(Sink):
                         shutil.copyfileobj(piece, file, _CHUNK_BYTES)
 
 
-def _encoded(values: Array, dtype: np.dtype) -> bytes | memoryview:
+def _encoded(values: Any, dtype: np.dtype) -> memoryview:
     if dtype.kind == "T":
         from streampca.sinks.zarr_keys import text_bytes
 

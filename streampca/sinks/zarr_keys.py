@@ -2,11 +2,11 @@
 
 from typing import Any
 
-import numcodecs
 import numpy as np
 import pyarrow as pa
 from pyarrow import types
 
+from streampca.core.native import compiled
 from streampca.core.workspace import Array
 from streampca.errors import Error
 from streampca.sources.base import attributes_of
@@ -40,14 +40,14 @@ def storage(field: pa.Field) -> tuple[np.dtype, dict[str, Any]]:
     return np.dtype(np.dtypes.StringDType()), {}
 
 
-def stored_values(column: pa.Array, field: pa.Field) -> Array:
-    """Nulls become NaT, NaN or empty text."""
+def stored_values(column: pa.Array, field: pa.Field) -> Array | pa.Array:
+    """Nulls become NaT or NaN. Text stays in Arrow, for `text_bytes`."""
     dtype, _ = storage(field)
     if types.is_timestamp(field.type) or types.is_date(field.type):
         times = column.cast(pa.timestamp("s")) if types.is_date(field.type) else column
         column = times.cast(pa.int64()).fill_null(_NOT_A_TIME)
     elif dtype.kind == "T":
-        column = column.cast(pa.large_string()).fill_null("")
+        return column if column.type == pa.string() else column.cast(pa.large_string())
     elif column.null_count and dtype.kind != "f":
         raise Error(f"The key {field.name!r} has nulls, which a Zarr {dtype} cannot. {_REMEDY}")
     elif not column.null_count and dtype.kind != "b":
@@ -56,6 +56,30 @@ def stored_values(column: pa.Array, field: pa.Field) -> Array:
     return values
 
 
-def text_bytes(texts: Array) -> bytes:
-    """Encode texts as in a chunk, but without the count that opens it."""
-    return bytes(numcodecs.VLenUTF8().encode(texts))[4:]
+def text_bytes(texts: pa.Array) -> memoryview:
+    """Encode texts as in a chunk, but without the count that opens it. A null is empty."""
+    valid, ends, letters = texts.buffers()
+    kind = np.int32 if texts.type == pa.string() else np.int64
+    offsets = np.frombuffer(ends, kind)[texts.offset : texts.offset + len(texts) + 1].astype(
+        np.int64
+    )
+    out = np.zeros(4 * len(texts) + offsets[-1] - offsets[0], np.uint8)
+    bitmap, letters = (
+        np.frombuffer(memoryview(each or b"").toreadonly(), np.uint8) for each in (valid, letters)
+    )
+    return out[: _prefix_lengths(offsets, letters, bitmap, texts.offset, out)].data
+
+
+@compiled()
+def _prefix_lengths(offsets: Array, letters: Array, valid: Array, first: int, out: Array) -> int:
+    at = 0
+    for i in range(len(offsets) - 1):
+        size, bit = offsets[i + 1] - offsets[i], first + i
+        at += 4
+        if size and (not len(valid) or valid[bit >> 3] >> (bit & 7) & 1):
+            for byte in range(4):
+                out[at - 4 + byte] = size >> 8 * byte & 255
+            for letter in range(size):
+                out[at + letter] = letters[offsets[i] + letter]
+            at += size
+    return at

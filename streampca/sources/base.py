@@ -94,7 +94,8 @@ class Schema:
     left_out: tuple[str, ...] = ()  # columns that are neither features nor labels
     model_ids: frozenset[str] = frozenset()  # the models behind data that streampca wrote
     unselected: int = 0  # rows that the source itself leaves out
-    warnings: tuple[str, ...] = ()
+    repeats: tuple[tuple[Path, Path], ...] = ()  # files that begin at the same time
+    empty: tuple[Path, ...] = ()  # files without rows that are no partitions
 
     @property
     def label_names(self) -> list[str]:

@@ -14,7 +14,7 @@ from pydantic import BaseModel, ConfigDict
 from streampca.core.gaps import Gaps
 from streampca.core.grid import Grid
 from streampca.core.limits import Limits
-from streampca.core.model import Model, Recipe, Route
+from streampca.core.model import Account, Model, Recipe, Route
 from streampca.core.moments import Margins, Means, Moments
 from streampca.core.schema import Features
 from streampca.core.spectrum import Tail
@@ -39,8 +39,9 @@ class Header(BaseModel):
     gaps: dict[int, list[int]]  # for each group that has any, the features with missing cells
     recipe: Recipe
     limits: Limits
-    # Format 1 has neither of these: it is the covariance route, on no grid.
+    # Format 1 has none of these: it is the covariance route, on no grid.
     route: Route | None = None
+    account: Account = Account()
     grid: model_grid.GridHeader | None = None
 
 
@@ -84,6 +85,7 @@ def _write(model: Model, file: IO[bytes]) -> None:
         recipe=replace(model.recipe, features=Features(features.columns)),
         limits=model.limits,
         route=model.route,
+        account=model.account,
         grid=grid,
     )
     arrays = {
@@ -170,7 +172,16 @@ def _model(header: Header, archive: zipfile.ZipFile) -> Model:
         )
         margins, tail, route = moments.margins, Tail.listed(discarded), Route.through(moments)
     model = Model(
-        recipe, margins, moments, array("scale", m), components, kept, tail, header.limits, route
+        recipe,
+        margins,
+        moments,
+        array("scale", m),
+        components,
+        kept,
+        tail,
+        header.limits,
+        route,
+        header.account,
     )
     if model.id != header.model_id or len(recipe.features) != m:
         raise ValueError("its contents do not match its id")

@@ -14,6 +14,7 @@ import streampca
 from streampca import PCA, Error
 from streampca.job import commands, export, models
 from streampca.job.job_file import read_job
+from streampca.job.reconstruction import reconstruct
 from tests.grids.climate import by_year, field, read, variances, write
 from tests.support import fitted, read_scores, run
 
@@ -128,7 +129,7 @@ def test_reconstruction_is_on_the_original_grid_with_its_attributes(scores, outp
     data = xr.Dataset({"sst": SST, "wind": WIND.isel(lon=0, drop=True).assign_attrs(units="m s-1")})
     pca = {"center_by": "time.month", "standardize": "variable", "whiten": True}
     run(by_year(data), 48, scores, variable=["sst", "wind"], feature_weights="sqrt_coslat", pca=pca)
-    apply(commands.reconstruct, scores, output)
+    apply(reconstruct, scores, output)
     xr.testing.assert_allclose(read(output), data, atol=1e-4)
     assert read(output).sst.attrs == SST.attrs
     assert read(output).lat.attrs == SST.lat.attrs
@@ -137,12 +138,12 @@ def test_reconstruction_is_on_the_original_grid_with_its_attributes(scores, outp
 def test_a_grid_is_reconstructed_into_any_format():
     sst = field(calendar="360_day")
     run(write(sst, "in.nc"), 52, "s.nc")
-    apply(commands.reconstruct, "s.nc", "r.npy"), apply(commands.reconstruct, "s.nc", "r.parquet")
+    apply(reconstruct, "s.nc", "r.npy"), apply(commands.reconstruct, "s.nc", "r.parquet")
     assert_allclose(np.load("r.npy"), sst)
     assert_allclose(pd.read_parquet("r.parquet")["sst[lat=0, lon=180]"], sst[:, 3, 4])
     run("in.nc", 3, "s.parquet", pca={"center_by": "time.dayofyear"})
     with pytest.raises(Error, match="360_day calendar"):
-        apply(commands.reconstruct, "s.parquet", "r.nc")
+        apply(reconstruct, "s.parquet", "r.nc")
     assert read_scores("s.parquet")["time"][1] == "2000-02-01T00:00:00"
 
 
@@ -199,7 +200,7 @@ def test_xarray_objects_give_what_their_files_give(chunks, solver):
     found = pca.diagnose(given)
     assert bool(found.q.chunks) == bool(chunks)
     xr.testing.assert_allclose(found.sel(time=slice("2003")).compute(), read("out.nc"), atol=1e-6)
-    apply(commands.reconstruct, "out.nc", "r.nc")
+    apply(reconstruct, "out.nc", "r.nc")
     restored = pca.inverse_transform(found.scores.sel(time=slice("2003")))
     xr.testing.assert_allclose(restored.compute(), read("r.nc"), atol=1e-4)
 

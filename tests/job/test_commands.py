@@ -11,6 +11,7 @@ from streampca import Error
 from streampca.execution import passes
 from streampca.job import commands, models
 from streampca.job.job_file import read_job
+from streampca.job.reconstruction import reconstruct
 from tests import oracle
 from tests.support import columns, contents, read_scores, run, sample, write_npy, write_table
 
@@ -74,8 +75,8 @@ def test_reconstruct_restores_units_and_labels(scores):
     table = columns(ROWS * [1, 10, 100, 1000], id=IDS)
     run(write_table("in.parquet", table), 4, scores, pca={"standardize": True, "whiten": True})
 
-    apply(commands.reconstruct, scores, "r.parquet")
-    apply(commands.reconstruct, scores, "r.zarr")
+    apply(reconstruct, scores, "r.parquet")
+    apply(reconstruct, scores, "r.zarr")
 
     restored = pq.read_table("r.parquet")
     assert restored.column_names == list(table)[scores == "s.npy" :]
@@ -86,10 +87,10 @@ def test_reconstruct_restores_units_and_labels(scores):
 
 def test_reconstruct_restores_lists_and_shapes():
     run(write_table("in.parquet", {"e": list(ROWS)}), 4, "s.npy")
-    apply(commands.reconstruct, "s.npy", "r.parquet")
+    apply(reconstruct, "s.npy", "r.parquet")
     assert_allclose(pq.read_table("r.parquet")["e"].to_pylist(), ROWS)
     run(write_npy("in.npy", ROWS.reshape(-1, 2, 2)), 4, "s.parquet")
-    apply(commands.reconstruct, "s.parquet", "r.npy")
+    apply(reconstruct, "s.parquet", "r.npy")
     assert_allclose(np.load("r.npy"), ROWS.reshape(-1, 2, 2))
 
 
@@ -98,7 +99,7 @@ def test_reconstruct_refuses_another_models_scores(scores):
     run(write_npy("in.npy", ROWS), 2, scores)
     run(write_npy("in.npy", ROWS[1:]))
     with pytest.raises(Error, match="made by model"):
-        apply(commands.reconstruct, scores, "r.npy")
+        apply(reconstruct, scores, "r.npy")
 
 
 def test_merge_gives_the_model_of_all_rows():

@@ -17,6 +17,7 @@ import streampca
 from streampca import PCA, Error
 from streampca.job import commands, models
 from streampca.job.job_file import read_job
+from streampca.job.reconstruction import reconstruct
 from tests import oracle
 from tests.support import columns, fitted, read_scores, run, sample, write_npy, write_table
 
@@ -172,7 +173,7 @@ def test_the_seasonal_cycle_is_removed_and_restored():
     for path in ("in.zarr", "in.csv", write_table("in.parquet", table)):
         run(path, 4, "s.zarr", pca={"center_by": "time.month"})
         assert_allclose(read_scores("s.zarr")["scores"], expected, atol=1e-9)
-        commands.reconstruct(read_job({"input": "s.zarr", "model": "model.pca", "output": "r.npy"}))
+        reconstruct(read_job({"input": "s.zarr", "model": "model.pca", "output": "r.npy"}))
         assert_allclose(np.load("r.npy"), rows)
 
 

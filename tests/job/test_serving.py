@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 
 import streampca
 from streampca import Error
-from streampca.job import commands
+from streampca.job import reconstruction
 from streampca.job.export import export
 from streampca.job.job_file import read_job
 from tests import oracle
@@ -29,7 +29,7 @@ def reduce_embeddings(rows=ROWS, d=3, missing="error", **pca):
 
 
 def reconstruct(scores):
-    commands.reconstruct(read_job({"input": scores, "model": "m.pca", "output": "r.parquet"}))
+    reconstruction.reconstruct(read_job({"input": scores, "model": "m.pca", "output": "r.parquet"}))
     return pq.read_table("r.parquet")
 
 

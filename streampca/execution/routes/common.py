@@ -106,6 +106,21 @@ def with_limits_from_pass(scan: Scan, model: Model) -> Model:
     return calibration.from_training_rows(model, seen)
 
 
+def calibrated(scan: Scan, model: Model) -> tuple[Model, Counter[str]]:
+    """Set a model's limits from rows that it was not fitted on."""
+    seen, tally = observe(scan, model, None)
+    confidence, weight = model.recipe.monitor.confidence, seen.weights.sum() if seen else 0
+    if not seen:
+        check_rows_remain(tally, model.recipe.features)
+    if not seen or weight * (1 - confidence) < 1 - 1e-9:
+        raise Error(
+            f"Limits at a confidence of {confidence:g} need at least {1 / (1 - confidence):,.0f} "
+            f"rows, and are steady from {20 / (1 - confidence):,.0f}, but there are {weight:,.0f}. "
+            "Give more rows, or lower monitor.confidence."
+        )
+    return calibration.from_other_rows(model, seen), tally
+
+
 def _observe(scorer: Scorer, empty: Sample, part: Part) -> Sample:
     sampler = Sampler(empty, part.task.number)
 

@@ -60,7 +60,8 @@ def grid_source(
         left_out,
         frozenset(str(each) for each in model_ids if each),
         unselected=step_rows * sum(run.left_out for run in runs[0]),
-        warnings=tuple(_repeats(archive)),
+        repeats=tuple(archive.repeats),
+        empty=tuple(run.piece.file.path for run in runs[0] if not run.n_steps + run.left_out),
     )
     fits = request.fitting or not request.fitted
     seeks = isinstance(features, Grid) and not request.fitted and bool(stretches)
@@ -238,15 +239,6 @@ def _features(archive: Archive, request: Request) -> Features:
         if any(key in f.coordinates for f in fields)
     }
     return Grid.of(fields, select, archive.sample_dims, calendar)
-
-
-def _repeats(archive: Archive) -> Iterator[str]:
-    if archive.repeats:
-        a, b = archive.repeats[0]
-        yield (
-            f"{len(archive.repeats):,} files begin at the same time as another, such as {b.name} "
-            f"and {a.name}. All their rows count: that is right for members, and wrong for copies."
-        )
 
 
 def _nothing_selected(files: Sequence[File], archive: Archive) -> Error:
