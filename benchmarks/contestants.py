@@ -23,6 +23,30 @@ def streampca(workload, path, output, memory=None, bucket=None, **more):
     return streampca.run(job | more)["component_variances"]
 
 
+def unmonitored(workload, path, output):
+    """With the limits of theory, which need no sample."""
+    return streampca(workload, path, output, monitor={"limits": "theory"})
+
+
+def monitored(workload, path, output):
+    """With sampled limits, three causes, both gates and the report's digest, but not its page."""
+    from unittest.mock import patch
+
+    monitor = {"max_outlier_rate": 1, "max_missing_rate": 1}
+    monitor["contributions"] = 0 if output.suffix == ".npy" else 3  # It has no room for them.
+    with patch("streampca.job.commands.write_report", lambda page, *_: page.path.touch()):
+        page = output.with_suffix(".html")
+        page.unlink(missing_ok=True)
+        return streampca(workload, path, output, monitor=monitor, report=page)
+
+
+def reporting(workload, path, output):
+    """With the report's page too."""
+    page, causes = output.with_suffix(".html"), 0 if output.suffix == ".npy" else 3
+    page.unlink(missing_ok=True)
+    return streampca(workload, path, output, monitor={"contributions": causes}, report=page)
+
+
 def parsing(workload, path, output):
     """Arrow's CSV reader alone, on all cores, with the column types given."""
     import pyarrow as pa
@@ -173,5 +197,8 @@ CONTESTANTS = {
     "dask-ml": dask_ml,
     "xeofs": xeofs,
     "xeofs-tuned": grid_peers.tuned,
+    "unmonitored": unmonitored,
+    "monitored": monitored,
+    "reporting": reporting,
     "parsing": parsing,
 }

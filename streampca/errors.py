@@ -42,6 +42,8 @@ def listing(names: Iterable[object], most: int = 8) -> str:
 
 def size_text(size: float) -> str:
     """Spell a number of bytes in a form that `compute.memory` accepts."""
+    if size < 1e6:
+        return f"{size / 1e3:.3g}kB"
     return f"{size / 1e9:.2f}GB" if size >= 1e9 else f"{size / 1e6:.3g}MB"
 
 

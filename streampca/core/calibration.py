@@ -1,49 +1,62 @@
 """Limits from rows: the quantiles of their `q` and `t2`."""
 
 from collections.abc import Iterable
-from dataclasses import replace
-from typing import NamedTuple, Self
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 from scipy import special
 
-from streampca.core import leave_one_out
 from streampca.core.batch import Batch
+from streampca.core.leave_one_out import LeaveOneOut, bias
 from streampca.core.limits import Limits, floored
 from streampca.core.model import Model
 from streampca.core.sample import FEWEST_ROWS, MOST_ROWS
-from streampca.core.scoring import Scorer, inverses
+from streampca.core.scoring import Scorer
 from streampca.core.workspace import Array, Workspace
 
 # Shifts of a statistic, in its deviations. The first turns 1% of alarms into 1.1%.
 _NOTICEABLE, _HARMFUL = 0.04, 0.25
 _MOST_SECULAR_TERMS = 4e7
+_MOST_MEASURED = 250_000
+# Keeps rounding from flagging all the rows that are tied at a limit.
+_SLACK = 1e-5
 
 
-class Observed(NamedTuple):
-    """Some rows, as a model sees them."""
+@dataclass(frozen=True, eq=False)
+class Meter:
+    """Replaces each row by its `q` and `t2`: for a training row, as if the fit had not seen it."""
 
-    scores: Array  # neither whitened nor normalized
-    q: Array
-    weights: Array
+    scorer: Scorer  # of plain scores
+    downdate: LeaveOneOut | None
 
     @classmethod
-    def of(cls, measured: Iterable[Batch]) -> Self:
-        """Join the results of `measure`."""
-        rows, weights = zip(*((each.rows, each.row_weights) for each in measured), strict=True)
-        joined = np.concatenate(rows, dtype=float)
-        return cls(joined[:, :-1], joined[:, -1], np.concatenate(weights))
+    def of(cls, model: Model, dtype: np.dtype, missing: str, training: bool) -> Self:
+        pca = model.recipe.pca.model_copy(update={"whiten": False, "normalize": False})
+        scorer = Scorer.of(replace(model, recipe=replace(model.recipe, pca=pca)), dtype, missing)
+        return cls(scorer, downdate_for(model) if training else None)
+
+    @property
+    def most_rows(self) -> int:
+        """That are worth measuring."""
+        if not self.downdate:
+            return _MOST_MEASURED
+        return min(max(int(_MOST_SECULAR_TERMS / self.downdate.terms), FEWEST_ROWS), MOST_ROWS)
+
+    def measure(self, batch: Batch, workspace: Workspace) -> Batch:
+        scores, q, t2, _ = self.scorer.score(batch, workspace)
+        return measured(self.downdate, scores, q, t2, batch.weights)
 
 
-def plain_scorer(model: Model, dtype: np.dtype, missing: str) -> Scorer:
-    pca = model.recipe.pca.model_copy(update={"whiten": False, "normalize": False})
-    return Scorer.of(replace(model, recipe=replace(model.recipe, pca=pca)), dtype, missing)
+def downdate_for(model: Model) -> LeaveOneOut | None:
+    """Where the model has bent noticeably towards its rows, what undoes that."""
+    return LeaveOneOut.of(model) if max(bias(model)) > _NOTICEABLE else None
 
 
-def measure(scorer: Scorer, batch: Batch, workspace: Workspace) -> Batch:
-    """Replace each row by its scores and then its `q`."""
-    scored = scorer.score(batch, workspace)
-    return Batch(np.column_stack([scored.scores, scored.q]), batch.weights)
+def measured(
+    downdate: LeaveOneOut | None, scores: Array, q: Array, t2: Array, weights: Array | None
+) -> Batch:
+    return Batch(np.column_stack(downdate.statistics(scores, q) if downdate else (q, t2)), weights)
 
 
 def needs_rows(model: Model) -> bool:
@@ -59,38 +72,24 @@ def is_overfitted(model: Model) -> bool:
     n, m = model.margins.weight, len(model.scale)
     # A few dozen rows say so little of their own tail that they beat theory only at the extreme.
     few = n < (20 if n >= 50 else 2) * m
-    return few and leave_one_out.bias(model)[0] > _HARMFUL
+    return few and bias(model)[0] > _HARMFUL
 
 
-def from_training_rows(model: Model, seen: Observed) -> Model:
-    """Set limits that hold for new rows, from rows that the model was fitted on."""
-    if max(leave_one_out.bias(model)) <= _NOTICEABLE:
-        return from_other_rows(model, seen)
-    most = min(max(int(_MOST_SECULAR_TERMS / model.n_components**2), FEWEST_ROWS), MOST_ROWS)
-    some = np.random.default_rng(0).permutation(len(seen.q))[:most]
-    q, t2 = leave_one_out.statistics(model, seen.scores[some], seen.q[some])
-    weights, monitor = seen.weights[some], model.recipe.monitor
-    if model.margins.weight >= FEWEST_ROWS or monitor.limits == "empirical":
-        limits = (_quantile(values, weights, monitor.confidence) for values in (q, t2))
-        return _with(model, Limits("empirical", *limits))
-    limits = (_smoothed_quantile(values, weights, monitor.confidence) for values in (q, t2))
-    return _with(model, Limits("leave-one-out", *limits))
-
-
-def from_other_rows(model: Model, seen: Observed) -> Model:
-    t2, confidence = seen.scores**2 @ inverses(model.variances), model.recipe.monitor.confidence
-    limits = (_quantile(values, seen.weights, confidence) for values in (seen.q, t2))
-    return _with(model, Limits("empirical", *limits), slack=1e-5)
-
-
-def _with(model: Model, limits: Limits, slack: float = 0.0) -> Model:
-    """`slack` keeps rounding from flagging all the rows that are tied at a limit."""
-    q = floored(limits.q * (1 + slack), model.problem, model.components)
-    return replace(model, limits=Limits(limits.kind, q, limits.t2 * (1 + slack)))
+def with_limits(model: Model, measurements: Iterable[Batch], training: bool) -> Model:
+    """Set a model's limits from what a `Meter` made of some rows."""
+    parts, monitor = list(measurements), model.recipe.monitor
+    statistics = np.concatenate([part.rows for part in parts], dtype=float).T
+    weights = np.concatenate([part.row_weights for part in parts])
+    smooth = training and monitor.limits == "auto" and model.margins.weight < FEWEST_ROWS
+    quantile = _smoothed_quantile if smooth else _quantile
+    q, t2 = (quantile(values, weights, monitor.confidence) * (1 + _SLACK) for values in statistics)
+    q = floored(q, model.problem, model.components)
+    return replace(model, limits=Limits("leave-one-out" if smooth else "empirical", q, t2))
 
 
 def _quantile(values: Array, weights: Array, confidence: float) -> float:
-    return float(np.quantile(values, confidence, weights=weights, method="inverted_cdf"))
+    own = None if (weights == 1).all() else weights  # Without them, no sort is needed.
+    return float(np.quantile(values, confidence, weights=own, method="inverted_cdf"))
 
 
 def _smoothed_quantile(values: Array, weights: Array, confidence: float) -> float:

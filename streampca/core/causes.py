@@ -1,10 +1,13 @@
-"""The features that add most to a row's residual."""
+"""The residuals of single rows, and the features that add most to them."""
 
 from typing import NamedTuple
 
 import numpy as np
 
+from streampca.core.batch import Batch
+from streampca.core.centring import center
 from streampca.core.native import compiled
+from streampca.core.project import Projection
 from streampca.core.workspace import Array
 
 
@@ -12,6 +15,34 @@ class Causes(NamedTuple):
     rows: Array  # (n,): which rows of their batch these are
     features: Array  # (n, k), the largest first; -1 where no more have any residual
     shares: Array  # (n, k): of each row's `q`
+
+
+def residuals(batch: Batch, exact: Projection) -> tuple[Array, Array]:
+    """Return dense rows' plain scores and residuals, in float64.
+
+    A missing cell is scored as its mean, and leaves no residual.
+    """
+    own, rows = exact.centring, np.array(batch.rows, float, order="C")
+    rows.flags.writeable = False
+    offsets = own.places(batch), own.high, own.low, own.gain
+    return _residuals(rows, *offsets, own.fill, exact.basis)
+
+
+@compiled()
+def _residuals(
+    rows: Array, places: Array, high: Array, low: Array, gain: Array, fill: Array, basis: Array
+) -> tuple[Array, Array]:
+    y = np.empty(rows.shape)
+    center(rows, False, 0, places, high, low, gain, y)
+    for i in range(len(y)):
+        for j in range(len(gain)):
+            y[i, j] = y[i, j] if rows[i, j] == rows[i, j] else fill[j]
+    t = np.dot(y, basis)
+    fitted = np.dot(t, basis.T)
+    for i in range(len(y)):
+        for j in range(len(gain)):
+            y[i, j] = y[i, j] - fitted[i, j] if rows[i, j] == rows[i, j] else 0.0
+    return t, y
 
 
 @compiled(reorder_sums=True)

@@ -73,9 +73,7 @@ class Centring:
         center(cells, by_column, 0, places, self.high, self.low, self.gain, y)
         y = y.T if by_column else y
         if np.isnan(y.max()):
-            # Centred, that is exactly zero.
-            fill = 0.0 if self.high.any() else self.means[0] * self.gain
-            np.copyto(y, fill, where=np.isnan(y), casting="same_kind")
+            np.copyto(y, self.fill, where=np.isnan(y), casting="same_kind")
         return y
 
     def sparse(self, batch: Batch, fill: bool) -> tuple[Sparse, Array]:
@@ -93,6 +91,11 @@ class Centring:
         starts, features, values = rows.arrays
         _center_sparse(starts, features, values, places, self.far, far, offsets, y, energy)
         return Sparse(y[0], y[1][: y[0][-1]], y[2][: y[0][-1]], rows.width), energy
+
+    @cached_property
+    def fill(self) -> Array:
+        """The y of a missing cell. Centred, that is exactly zero."""
+        return np.zeros(len(self.gain)) if self.high.any() else self.means[0] * self.gain
 
     @cached_property
     def remainder(self) -> Array:

@@ -24,7 +24,7 @@ _FLOAT32_NOISE = 5e-7  # as a share of the largest variance
 _PATIENCE = 25  # float32 products in which the residuals must halve
 _BASIS_CELLS = 1 << 24
 _FIRST_GUESS = 20  # of the count that a share of the variance needs
-_PROBES = 64
+PROBES = 64
 
 
 class Operator(NamedTuple):
@@ -222,23 +222,25 @@ class Search:
             total = self._operator.residual(found)
         if len(found) >= problem.rank or total <= problem.rounding(found) / 10:
             return Tail.listed(np.zeros(0))
-        if m <= 4 * _PROBES:  # Then every direction can be probed.
+        if m <= 4 * PROBES:  # Then every direction can be probed.
             spare, probes = spare[:0], np.eye(m)
         else:
             spare = orthonormal(_outside(spare, found))
-            probes = self._random.choice([-1.0, 1.0], (_PROBES, m)) / np.sqrt(_PROBES)
+            probes = self._random.choice([-1.0, 1.0], (PROBES, m)) / np.sqrt(PROBES)
         known = np.vstack([found, spare])
         images = self._times(np.vstack([spare, _outside(_outside(probes, known), known)]), found)
         nearest = np.einsum("ij,ij->i", spare, images[: len(spare)]).clip(0)
         once = _outside(images[len(spare) :], spare) / total
         squares, cubes = np.sum(once**2), np.sum(once * self._times(once, known)) / total
-        rest = max(total - nearest.sum(), 0.0)
+        nearest, rest = np.sort(nearest[nearest > 1e-12 * total])[::-1], total - nearest.sum()
+        if rest <= 1e-9 * total:  # The probes have met nothing but rounding.
+            return Tail.listed(nearest * (total / nearest.sum()))
         # One variance many times over has the same squares and cubes; dust makes up the sum.
-        typical = total * cubes / squares if min(cubes, squares) > 0 else total
+        typical = min(total * cubes / squares, rest) if min(cubes, squares) > 0 else rest
         bulk = min(total**2 * squares / typical, rest)
-        variances = np.r_[np.sort(nearest)[::-1], typical, typical * 1e-9]
+        variances = np.r_[nearest, typical, typical * 1e-9]
         counts = np.r_[np.ones(len(nearest)), bulk / typical, (rest - bulk) / typical * 1e9]
-        return Tail(*(each[variances * counts > 0] for each in (variances, counts)))
+        return Tail(variances[counts > 0], counts[counts > 0])
 
 
 def _outside(rows: Array, span: Array) -> Array:

@@ -7,6 +7,9 @@ A row's coordinates are known only along the kept components. Its `q` is spread 
 directions as a Gaussian row's would be, by a seeded draw, with like directions pooled.
 """
 
+from dataclasses import dataclass
+from typing import Self
+
 import numpy as np
 
 from streampca.core.model import Model
@@ -31,23 +34,43 @@ def bias(model: Model) -> tuple[float, float]:
     return float(q / np.sqrt(2 * (variances / variances[0]) ** 2 @ counts)), t2
 
 
-def statistics(model: Model, scores: Array, q: Array) -> tuple[Array, Array]:
-    """Return `q` and `t2` for training rows with these plain scores and residuals."""
-    n, groups = model.margins.weight, len(model.margins.means.labels) * model.recipe.pca.center
-    kept, (tail, counts) = model.variances > 0, _pooled_tail(model)
-    # Without the row, its group's mean is further from it too.
-    stretch, unit = n / max(n - groups, 1), model.variances[0]
-    poles = np.concatenate([model.variances[kept], tail]) / unit
-    apart = (1 - 1e-9) ** np.arange(len(poles))
-    poles = np.minimum.accumulate(poles) * apart
-    spread = tail / unit * np.random.default_rng(0).chisquare(counts, (len(q), len(tail)))
-    spread *= (q / spread.sum(axis=1).clip(1e-300))[:, None]
-    shares = np.hstack([scores[:, kept] ** 2, spread]) * (stretch / (n - 1) / unit)
-    new_q, new_t2 = np.empty((2, len(q)))
-    _downdate(poles, shares, int(kept.sum()) - _fills_its_span(model), new_q, new_t2)
-    # A deviation that is measured without the row scales it up: E[1/s²] = (n − 2)/(n − 4).
-    rescaled = 1 + 2 / max(n - 4, 1) * (model.recipe.pca.standardize is True)
-    return new_q * (stretch * (n - 1) * unit * rescaled), new_t2 * (stretch * max(n - 2, 1))
+@dataclass(frozen=True, eq=False)
+class LeaveOneOut:
+    poles: Array  # the kept variances that are not zero, and the pools', in units of the first
+    counts: Array  # of the directions in each pool
+    kept: int  # of the directions that remain
+    to_shares: float
+    to_q: float
+    to_t2: float
+
+    @classmethod
+    def of(cls, model: Model) -> Self:
+        n, groups = model.margins.weight, len(model.margins.means.labels) * model.recipe.pca.center
+        kept, (tail, counts) = model.variances[model.variances > 0], _pooled_tail(model)
+        poles = np.minimum.accumulate(np.concatenate([kept, tail]) / kept[0])
+        poles *= (1 - 1e-9) ** np.arange(len(poles))  # Each root needs a gap to lie in.
+        # Without the row, its group's mean is further from it too.
+        stretch, unit = n / max(n - groups, 1), (n - 1) * kept[0]
+        # A deviation that is measured without the row scales it up: E[1/s²] = (n − 2)/(n − 4).
+        rescaled = 1 + 2 / max(n - 4, 1) * (model.recipe.pca.standardize is True)
+        factors = stretch / unit, stretch * unit * rescaled, stretch * max(n - 2, 1)
+        return cls(poles, counts, len(kept) - _fills_its_span(model), *factors)
+
+    @property
+    def terms(self) -> int:
+        """The work for one row."""
+        return len(self.poles) ** 2
+
+    def statistics(self, scores: Array, q: Array) -> tuple[Array, Array]:
+        """Return `q` and `t2` for training rows with these plain scores and residuals."""
+        d, pools = len(self.poles) - len(self.counts), len(self.counts)
+        random = np.random.default_rng([len(q), int(q[:1].astype("f4").view("u4").sum()) >> 12])
+        spread = self.poles[d:] * random.chisquare(self.counts, (len(q), pools))
+        spread *= (q / spread.sum(axis=1).clip(1e-300))[:, None]
+        shares = np.hstack([np.square(scores[:, :d], dtype=float), spread]) * self.to_shares
+        new_q, new_t2 = np.empty((2, len(q)))
+        _downdate(self.poles, np.ascontiguousarray(shares), self.kept, new_q, new_t2)
+        return new_q * self.to_q, new_t2 * self.to_t2
 
 
 def _fills_its_span(model: Model) -> bool:

@@ -25,15 +25,6 @@ def size_for(row_bytes: int) -> int:
     return size if size >= FEWEST_ROWS else 0
 
 
-def size_for_scores(n_components: int) -> int:
-    """Scores are narrower than rows, so more of them are kept."""
-    return max(
-        _MOST_BYTES // 4 // (8 * (n_components + 4)),
-        min(MOST_ROWS, _MOST_BYTES // (8 * n_components)),
-        FEWEST_ROWS,
-    )
-
-
 def bytes_for(size: int, row_bytes: int) -> float:
     return _SPARE * size * (row_bytes + 24)
 
@@ -72,8 +63,13 @@ class Sample:
         merged = type(self)(self.size, cut, a.pieces + b.pieces, a.count + b.count)
         if merged.count <= _SPARE * self.size:
             return merged
-        hashes = np.concatenate([piece.hashes for piece in merged.pieces])
-        return merged._under(float(np.partition(hashes, self.size)[self.size]))
+        return merged.at_most(self.size)
+
+    def at_most(self, rows: int) -> Self:
+        if self.count <= rows:
+            return self
+        hashes = np.concatenate([piece.hashes for piece in self.pieces])
+        return self._under(float(np.partition(hashes, rows)[rows]))
 
     def batches(self) -> Iterator[Batch]:
         return (piece.batch for piece in self.pieces)

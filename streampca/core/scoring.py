@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from streampca.core.batch import Batch, cells_of, check_finite
-from streampca.core.causes import Causes, rank
+from streampca.core.causes import Causes, rank, residuals
 from streampca.core.centring import Centring, of_rows
 from streampca.core.limits import Limits
 from streampca.core.model import Model
@@ -88,7 +88,7 @@ class Scorer:
         done = 0
         for some, dense in self.dense_rows(batch, which) if self._discards else ():
             own, done = slice(done, done + len(some)), done + len(some)
-            rank(np.ascontiguousarray(self.residuals(dense)[1]), features[own], shares[own])
+            rank(residuals(dense, self.exact)[1], features[own], shares[own])
         return Causes(which, features, shares)
 
     def dense_rows(self, batch: Batch, which: Array) -> Iterator[tuple[Array, Batch]]:
@@ -99,20 +99,11 @@ class Scorer:
             rows = some.rows.dense() if isinstance(some.rows, Sparse) else some.rows
             yield which[low : low + step], some._replace(rows=rows)
 
-    def residuals(self, batch: Batch) -> tuple[Array, Array]:
-        """Return dense rows' plain scores and residuals. An imputed cell leaves no residual."""
-        y, basis = self.exact.centring.dense(batch, Workspace()), self.exact.basis
-        t = y @ basis
-        y -= t @ basis.T
-        if self.missing == "mean":
-            y[np.isnan(batch.rows)] = 0
-        return t, y
-
     def _exactly(self, batch: Batch) -> Projected:
         if not (self.missing == "mean" and batch.has_gaps):
             return project(batch, self.exact, True, Workspace())
-        t, residuals = self.residuals(batch)
-        q, t2 = np.einsum("ij,ij->i", residuals, residuals), t**2 @ self.exact.inverse_variances
+        t, left = residuals(batch, self.exact)
+        q, t2 = np.einsum("ij,ij->i", left, left), t**2 @ self.exact.inverse_variances
         return Projected(t * self.exact.whitening, q, q.copy(), t2)
 
     @property

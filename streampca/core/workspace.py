@@ -24,6 +24,7 @@ class Workspace:
     def __init__(self) -> None:
         self._buffers: dict[str, Array] = {}
         self._latest: dict[Hashable, object] = {}
+        self.hints: dict[str, float] = {}  # from earlier tasks of a pass, which change no result
 
     def array(
         self, name: str, shape: tuple[int, ...], dtype: DTypeLike, by_column: bool = False

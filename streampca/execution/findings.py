@@ -12,7 +12,7 @@ from streampca.core.batch import Batch
 from streampca.core.digest import Digest, Row, Ruler
 from streampca.core.schema import Features
 from streampca.core.scoring import Scored, Scorer
-from streampca.core.workspace import Array
+from streampca.core.workspace import Array, Workspace
 from streampca.sources.base import Partition
 
 if TYPE_CHECKING:
@@ -61,14 +61,16 @@ class _Suspect(NamedTuple):
 class Watcher:
     """Follows one task."""
 
-    def __init__(self, watch: Watch) -> None:
+    def __init__(self, watch: Watch, workspace: Workspace) -> None:
         self._watch, self._partitions = watch, dict[str, Counter[str]]()
         self._digest = Digest.empty() if watch.ruler else None
         self._name = lru_cache(1 << 14)(watch.features.name)
         self._stretches: list[Array] = []
         self._suspects: list[_Suspect] = []
         self._marks: list[tuple[Array, pa.RecordBatch]] = []
-        self._rows, self._next_mark, self._threshold = 0, 0, -1.0
+        # A row that is milder than twenty of another task's cannot be among the worst.
+        self._hints = workspace.hints
+        self._rows, self._next_mark, self._threshold = 0, 0, self._hints.get("severity", 0.0)
 
     def add(
         self,
@@ -101,12 +103,10 @@ class Watcher:
     def causes(self, batch: Batch, scored: Scored) -> "pa.RecordBatch | None":
         if not (watch := self._watch).causes:
             return None
-        from streampca.sinks.causes import cause_columns, cause_schema
+        from streampca.sinks.causes import cause_columns
 
         found = watch.scorer.causes(batch, np.flatnonzero(scored.outlier), watch.causes)
-        return cause_columns(
-            found, len(scored.q), self._name, cause_schema(watch.causes, scored.q.dtype)
-        )
+        return cause_columns(found, len(scored.q), self._name, scored.q.dtype)
 
     def findings(self) -> Findings:
         partitions = {name: _trimmed(counts) for name, counts in self._partitions.items()}
@@ -129,14 +129,17 @@ class Watcher:
     def _note_worst(
         self, severity: Array, batch: Batch, keys: "pa.RecordBatch | None", scored: Scored
     ) -> None:
-        if not len(which := np.flatnonzero(severity > self._threshold)):
+        if not len(which := np.flatnonzero(severity >= self._threshold)):
             return
         known = np.concatenate([severity[which], *(each.severities for each in self._suspects)])
+        known = known[known >= self._threshold]
         if len(known) > digest.WORST:
+            room = max(digest.WORST - int((known[len(which) :] >= severity[which].max()).sum()), 0)
             self._threshold = float(np.partition(known, -digest.WORST)[-digest.WORST])
+            self._hints["severity"] = self._threshold
             self._suspects = [s for s in self._suspects if s.severities.max() >= self._threshold]
             which = which[severity[which] >= self._threshold]
-            which = which[np.argsort(-severity[which], kind="stable")[: digest.WORST]]
+            which = which[np.argsort(-severity[which], kind="stable")[:room]]
         if len(which):
             numbers = self._rows + which, severity[which], scored.q[which], scored.t2[which]
             self._suspects.append(

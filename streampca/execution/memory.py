@@ -105,9 +105,12 @@ class Footprint:
     def iterating(self, groups: int, d: int) -> Demand:
         """One product of the Krylov route, beside its basis."""
         m = self.n_features
-        block, basis = 8 * m * max(krylov.block_size(d, m), 96), krylov.basis_size(d, m)
-        held = 16 * m * basis + 32 * basis**2 + 7 * block + self._margin_bytes(groups)
-        each = self._reading(np.dtype(float)) + 17 * self._block_cells + 3 * block
+        width, basis = krylov.block_size(d, m), krylov.basis_size(d, m)
+        # The probes that come last are wider than a small block, but need no basis.
+        block = 8 * m * max(width, krylov.PROBES + width - d)
+        held = max(16 * m * basis + 32 * basis**2 + 56 * m * width, 6 * block)
+        held += self._margin_bytes(groups)
+        each = self._reading(np.dtype(float)) + 9 * self._block_cells + 2 * block
         return self._blamed(Demand(held, each, block), self._many_components(d))
 
     def applying(self, groups: int, d: int, moments: bool, dtype: np.dtype) -> Demand:
@@ -187,7 +190,7 @@ class Footprint:
 
     def _many_components(self, d: int) -> tuple[str, str]:
         count = "ask for a smaller pca.n_components"
-        return f"Finding {d:,} components of {self.n_features:,} features", count
+        return f"Finding {d:,} component{'s' * (d > 1)} of {self.n_features:,} features", count
 
     def _blamed(self, demand: Demand, otherwise: tuple[str, str]) -> Demand:
         chunks = "Reading the input's chunks or pages", "store the input in smaller ones"

@@ -102,7 +102,10 @@ def _read(part: Part) -> int:
 
 
 def _apply(transform: Transform, sink: Sink | None, watch: Watch | None, part: Part) -> Findings:
-    watcher, writes_keys = Watcher(watch) if watch else None, bool(sink and sink.layout.keys)
+    watcher, writes_keys = (
+        Watcher(watch, part.workspace) if watch else None,
+        bool(sink and sink.layout.keys),
+    )
     stream = results(part, transform, writes_keys or bool(watch and watch.ruler), watcher)
     if sink:
         with writing(sink.target):

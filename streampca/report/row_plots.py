@@ -3,7 +3,8 @@
 from typing import Any
 
 import numpy as np
-from matplotlib.colors import LogNorm
+from matplotlib import colormaps
+from matplotlib.colors import ListedColormap, LogNorm
 from matplotlib.figure import Figure
 from matplotlib.ticker import (
     EngFormatter,
@@ -14,11 +15,12 @@ from matplotlib.ticker import (
 )
 
 from streampca.core import digest as digests
-from streampca.core.digest import OUTLIERS, Q_MOST, Q_SUM, ROWS, SCORED, Digest, Ruler
+from streampca.core.digest import OUTLIERS, Q_MOST, Q_SUM, ROWS, SCORED, Digest, Row, Ruler
 from streampca.core.model import Model
 from streampca.core.workspace import Array
 from streampca.report.style import BLUE, RED, Plot, label, styled
 
+_SHADES = ListedColormap(colormaps["YlGnBu"](np.linspace(0.3, 1, 256)))
 _LIMIT: dict[str, Any] = {"color": RED, "linewidth": 1, "linestyle": "--"}
 
 
@@ -93,16 +95,14 @@ def residuals(model: Model, digest: Digest) -> Figure:
 
 
 def _label_by_key(axes: Any, digest: Digest) -> None:
-    marks = {6 * row.number // digest.rows: row for row in reversed(digest.marks)}.values()
-    varying = [
-        key
-        for key in next((row.keys for row in marks), {})
-        if len({r.keys[key] for r in marks}) > 1
-    ]
-    if varying:
-        axes.set_xticks(
-            [row.number for row in marks], [label(row.keys[varying[0]], 20) for row in marks]
-        )
+    """Label the rows by the first key that changes along them."""
+    marks: list[Row] = []
+    for row in digest.marks:
+        if not marks or row.number - marks[-1].number >= digest.rows / 7.5:
+            marks.append(row)
+    if varying := [key for row in marks for key in row.keys if row.keys[key] != marks[0].keys[key]]:
+        texts = (label(row.keys[varying[0]], 22).replace(" ", "\n", 1) for row in marks)
+        axes.set_xticks([row.number for row in marks], list(texts))
         axes.set_xlabel(label(varying[0]) or "row")
 
 
@@ -119,9 +119,9 @@ def _density(
         starts = np.arange(low, high, max(round((high - low) / wanted), 1))
         counts = np.add.reduceat(counts.take(range(high), axis), starts, axis)
         views.append(own[np.r_[starts, high]])
-    norm = LogNorm(0.7, max(counts.max(), 3))
+    norm = LogNorm(1, max(counts.max(), 10))
     mesh = axes.pcolormesh(
-        *views, np.ma.masked_equal(counts.T, 0), norm=norm, cmap="viridis_r", rasterized=True
+        *views, np.ma.masked_equal(counts.T, 0), norm=norm, cmap=_SHADES, rasterized=True
     )
     bar = axes.figure.colorbar(mesh, label="rows", pad=0.02)
     _plain_numbers(bar.ax.yaxis, (1, norm.vmax or 1))

@@ -30,7 +30,7 @@ def storage(field: pa.Field) -> tuple[np.dtype, dict[str, Any]]:
     if types.is_timestamp(kind) or types.is_date(kind):
         units = f"{_UNITS[getattr(kind, 'unit', 's')]} since 1970-01-01"
         return np.dtype("<i8"), {"units": units, "calendar": "proleptic_gregorian"}
-    if types.is_integer(kind) or types.is_floating(kind) or types.is_boolean(kind):
+    if _is_number(kind):
         # `to_pandas_dtype` would import pandas.
         return np.dtype(
             {"halffloat": "f2", "float": "f4"}.get(str(kind), str(kind))
@@ -42,18 +42,22 @@ def storage(field: pa.Field) -> tuple[np.dtype, dict[str, Any]]:
 
 def stored_values(column: pa.Array, field: pa.Field) -> Array | pa.Array:
     """Nulls become NaT or NaN. Text stays in Arrow, for `text_bytes`."""
-    dtype, _ = storage(field)
-    if types.is_timestamp(field.type) or types.is_date(field.type):
+    kind = field.type
+    if types.is_timestamp(kind) or types.is_date(kind):
         times = column.cast(pa.timestamp("s")) if types.is_date(field.type) else column
         column = times.cast(pa.int64()).fill_null(_NOT_A_TIME)
-    elif dtype.kind == "T":
+    elif not _is_number(kind):
         return column if column.type == pa.string() else column.cast(pa.large_string())
-    elif column.null_count and dtype.kind != "f":
-        raise Error(f"The key {field.name!r} has nulls, which a Zarr {dtype} cannot. {_REMEDY}")
-    elif not column.null_count and dtype.kind != "b":
+    elif column.null_count and not types.is_floating(kind):
+        raise Error(f"The key {field.name!r} has nulls, which a Zarr {kind} cannot. {_REMEDY}")
+    elif not column.null_count and not types.is_boolean(kind):
         return np.from_dlpack(column)
     values: Array = column.to_numpy(zero_copy_only=False)
     return values
+
+
+def _is_number(kind: pa.DataType) -> bool:
+    return bool(types.is_integer(kind) or types.is_floating(kind) or types.is_boolean(kind))
 
 
 def text_bytes(texts: pa.Array) -> memoryview:

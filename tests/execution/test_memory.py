@@ -4,15 +4,22 @@ import json
 import re
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.csv
 import pytest
+import xarray as xr
 import zarr
+from numpy.testing import assert_allclose
+from scipy import sparse
 
+import streampca
 from streampca import Error
-from tests.support import columns, run, sample, write_npy, write_table
+from tests import oracle
+from tests.support import columns, run, sample, write_anndata, write_npy, write_table
 
 MEASURED = """
 import json, sys, streampca
@@ -24,8 +31,8 @@ print(json.dumps([int(peak) * 1024, summary["memory"]]))
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="reads the peak from /proc")
 
 
-def peak_and_plan(path, output, memory="512MB", d=8):
-    job = {"input": path, "pca": {"n_components": d}, "output": output, "model": "m.pca"}
+def peak_and_plan(path, output, memory="512MB", d=8, **more):
+    job = more | {"input": path, "pca": {"n_components": d}, "output": output, "model": "m.pca"}
     job["compute"] = {"memory": memory, "workers": 2}
     return json.loads(subprocess.check_output([sys.executable, "-c", MEASURED, json.dumps(job)]))
 
@@ -89,6 +96,72 @@ def test_ten_times_the_rows_take_the_same_memory():
 def test_many_features_stay_within_the_plan(d):
     peak, planned = peak_and_plan(write_npy("in.npy", noise(17_000, 2_000)), "s.parquet", "2GB", d)
     assert peak <= planned
+
+
+def archive():
+    time = pd.date_range("1900", periods=60_000, freq="6h")
+    cells = noise(60_000, 2_000).reshape(-1, 40, 50)
+    cells[:, :5, :9] = np.nan
+    data = xr.Dataset({"v": (("time", "lat", "lon"), cells)}, {"time": time})
+    Path("in").mkdir()
+    for start in range(0, 60_000, 1_500):
+        data.isel(time=slice(start, start + 1_500)).to_netcdf(f"in/{start}.nc")
+    return "in"
+
+
+def wide(n, m):
+    rows = noise(n, m)
+    rows += np.outer(np.sin(np.arange(n)), np.cos(np.arange(m))).astype("f4")
+    return rows
+
+
+def scattered(n, m, cells):
+    random = np.random.default_rng(0)
+    columns = (m * random.random(cells) ** 3).astype(int)
+    values = random.random(cells, "f4"), (random.integers(0, n, cells), columns)
+    return sparse.coo_array(values, (n, m))
+
+
+ROUTES = {
+    "netcdf": (archive, "s.nc", "512MB", {"report": "r.html"}),
+    "netcdf 3": (
+        lambda: (
+            xr.Dataset({"v": (("time", "x"), noise(10**6, 150))}).to_netcdf(
+                "in.nc", format="NETCDF3_64BIT"
+            )
+            or "in.nc"
+        ),
+        "s.nc",
+        "400MB",
+        {},
+    ),
+    "gram": (lambda: in_zarr(wide(400, 400_000), (400, 5_000)), "s.zarr", "700MB", {}),
+    "krylov": (lambda: write_npy("in.npy", wide(12_000, 12_000)), "s.npy", "512MB", {}),
+    "sparse": (
+        lambda: write_anndata("in.h5ad", scattered(60_000, 30_000, 10**7).tocsc()),
+        "s.parquet",
+        "900MB",
+        {"monitor": {"contributions": 3}, "report": "r.html"},
+    ),
+}
+
+
+@linux_only
+@pytest.mark.parametrize("route", ROUTES)
+def test_every_route_stays_within_its_plan(route):
+    write, output, memory, more = ROUTES[route]
+    peak, planned = peak_and_plan(write(), output, memory, 1, **more)
+    assert peak <= planned
+
+
+@linux_only
+def test_a_few_very_wide_rows_take_under_a_gigabyte():
+    rows = wide(103, 207_400)
+    peak, _ = peak_and_plan(write_npy("in.npy", rows), "s.npy", "1GB", 10)
+    assert peak < 1e9
+    assert_allclose(
+        streampca.load("m.pca").explained_variance_, oracle.svd(rows)[0][:10], rtol=1e-5
+    )
 
 
 def test_a_refusal_names_a_budget_that_suffices():

@@ -77,8 +77,9 @@ def test_a_local_cluster_listens_on_loopback_alone(address):
 
 
 def test_a_tighter_budget_runs_fewer_tasks_and_reads_frugally(expected, monkeypatch):
-    roomy = results(workers=4)[0]
-    tight, files = results(workers=4, memory=roomy["memory"] - 1)
+    tight = results(workers=4)[0]
+    while tight["workers"] == 4:
+        tight, files = results(workers=4, memory=tight["memory"] - 10_000_000)
     assert (tight["workers"], files) == (3, expected)
 
     usual = plan.plan_fit

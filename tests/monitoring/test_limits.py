@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 
 import streampca
 from streampca import PCA, Error
-from streampca.core import leave_one_out
+from streampca.core.leave_one_out import LeaveOneOut
 from streampca.job import commands, models
 from streampca.job.job_file import read_job
 from tests import oracle
@@ -72,7 +72,7 @@ def test_thousands_of_rows_may_still_be_few():
 def test_leaving_one_out_equals_refitting_without_it():
     rows = sample(30, 6)
     scores, q, _ = oracle.scored(rows, 5)
-    found = leave_one_out.statistics(PCA(5).fit(rows).model_, scores, q)
+    found = LeaveOneOut.of(PCA(5).fit(rows).model_).statistics(scores, q)
     for i, row in enumerate(rows):
         others = np.delete(rows, i, axis=0)
         variances, components = oracle.svd(others)

@@ -44,6 +44,7 @@ def assert_solves(pca, rows, **how):
     floor = 2e-14 * total
     assert_allclose(pca.explained_variance_, variances[:d], rtol=rtol, atol=floor)
     assert_allclose(pca.model_.tail.total, variances[d:].sum(), rtol=rtol, atol=floor * m)
+    assert np.isfinite(pca.q_limit_)
     assert_allclose(pca.components_ @ pca.components_.T, np.eye(d), atol=1e-12)
     # Where variances tie, any directions among them will do.
     y, z = oracle.centred(rows, **how), pca.components_
@@ -166,7 +167,7 @@ def test_weights_groups_gaps_and_selection_behave_alike(monkeypatch, solver, lay
 def test_the_limits_are_alike(limits, m):
     rows = with_spectrum(np.arange(1, 200) ** -0.5, 500, m)
     found = [PCA(8, solver=solver, limits=limits).fit(rows) for solver in SOLVERS]
-    for other, rtol in zip(found[1:], (1e-6, 2e-2), strict=True):
+    for other, rtol in zip(found[1:], (1e-6 if limits == "theory" else 2e-2, 2e-2), strict=True):
         expected = found[0].q_limit_, found[0].t2_limit_
         assert_allclose((other.q_limit_, other.t2_limit_), expected, rtol=rtol)
 

@@ -9,8 +9,10 @@ from uuid import uuid4
 
 import numpy as np
 import pytest
+import xarray as xr
 import zarr
 from numpy.testing import assert_allclose
+from scipy import sparse
 
 import streampca
 from benchmarks.object_store import server
@@ -26,6 +28,7 @@ from tests.support import (
     run,
     sample,
     shell,
+    write_anndata,
     write_npy,
     write_table,
     write_text,
@@ -68,6 +71,10 @@ def hive_parts():
     write_table("in/t/_temporary/0.parquet", columns(ROWS))
 
 
+def grid():
+    return xr.Dataset({"v": (("time", "x"), ROWS)})
+
+
 INPUTS = {
     "t": hive_parts,
     "t/*/*.parquet": hive_parts,
@@ -77,6 +84,10 @@ INPUTS = {
     "x.zarr": lambda: zarr.create_array(
         "in/x.zarr", data=ROWS, chunks=(3_000, 4), shards=(9_000, 4)
     ),
+    "x.nc": lambda: grid().to_netcdf("in/x.nc", encoding={"v": {"zlib": True}}),
+    "classic.nc": lambda: grid().to_netcdf("in/classic.nc", format="NETCDF3_CLASSIC"),
+    "x.npz": lambda: sparse.save_npz("in/x.npz", sparse.csc_array(ROWS)),
+    "x.h5ad": lambda: write_anndata("in/x.h5ad", sparse.csr_matrix(ROWS)),
     "gzip.zarr": lambda: zarr.create_array(
         "in/gzip.zarr", data=ROWS, compressors=zarr.codecs.GzipCodec()
     ),
@@ -85,14 +96,17 @@ INPUTS = {
 
 @pytest.mark.parametrize("name", INPUTS)
 def test_inputs(store, bucket, small_tasks, name):
+    Path("in").mkdir()
     INPUTS[name]()
     store.put("in", f"{bucket}/in", recursive=True)
     summary = run(f"{bucket}/in/{name}", 2, "s.npy")
-    assert summary["keys"] == (["day"] if name.startswith("t") else [])
+    assert summary["keys"] == {"t": ["day"], "x.h5ad": ["obs_names"]}.get(
+        name.partition("/")[0], []
+    )
     assert_allclose(np.load("s.npy"), oracle.scored(ROWS, 2)[0], atol=1e-9)
 
 
-@pytest.mark.parametrize("name", ["s.parquet", "s.zarr", "s.npy", "s.csv"])
+@pytest.mark.parametrize("name", ["s.parquet", "s.zarr", "s.nc", "s.npy", "s.csv"])
 def test_outputs_and_models_equal_local_ones_and_replace_earlier_ones(
     store, bucket, small_tasks, name
 ):

@@ -10,16 +10,15 @@ import numpy as np
 
 from streampca.core import calibration
 from streampca.core.batch import Batch
-from streampca.core.calibration import Observed
+from streampca.core.calibration import Meter
 from streampca.core.model import Model, Recipe
 from streampca.core.precision import Imprecise
-from streampca.core.sample import Sample, size_for_scores
+from streampca.core.sample import Sample, bytes_for
 from streampca.core.schema import Features
-from streampca.core.scoring import Scorer
 from streampca.core.spectrum import check_size
 from streampca.errors import Error, listing, size_text
 from streampca.execution.plan import applying
-from streampca.execution.scan import Part, Scan
+from streampca.execution.scan import Folded, Part, Scan
 from streampca.sources.preparation import missing_cells
 
 log = logging.getLogger("streampca")
@@ -88,45 +87,44 @@ class Sampler:
             self.sample = self.sample.with_rows(hashes, measure(batch.take(which)))
 
 
-def observe(scan: Scan, model: Model, rows: int | None) -> tuple[Observed | None, Counter[str]]:
-    """Score a sample of about so many rows, in a pass of its own."""
-    scorer = calibration.plain_scorer(
-        model, scan.plan.footprint.dtype, scan.request.reading.missing
-    )
-    work = partial(_observe, scorer, Sample.expecting(size_for_scores(model.n_components), rows))
-    folded = scan.fold(work, Sample.merge, "Setting limits", applying(scan.plan.footprint, model))
-    return Observed.of(folded.value.batches()) if folded.value.count else None, folded.tally
-
-
 def with_limits_from_pass(scan: Scan, model: Model) -> Model:
+    """Where no sample of the training rows was kept, read them again."""
     if not calibration.needs_rows(model):
         return model
-    seen, _ = observe(scan, model, model.margins.count)
-    assert seen is not None
-    return calibration.from_training_rows(model, seen)
+    measured = _measure_all(scan, model, training=True).value
+    return calibration.with_limits(model, measured.batches(), training=True)
 
 
 def calibrated(scan: Scan, model: Model) -> tuple[Model, Counter[str]]:
     """Set a model's limits from rows that it was not fitted on."""
-    seen, tally = observe(scan, model, None)
-    confidence, weight = model.recipe.monitor.confidence, seen.weights.sum() if seen else 0
-    if not seen:
-        check_rows_remain(tally, model.recipe.features)
-    if not seen or weight * (1 - confidence) < 1 - 1e-9:
+    folded, confidence = _measure_all(scan, model, training=False), model.recipe.monitor.confidence
+    if not (weight := sum(batch.row_weights.sum() for batch in folded.value.batches())):
+        check_rows_remain(folded.tally, model.recipe.features)
+    if weight * (1 - confidence) < 1 - 1e-9:
         raise Error(
             f"Limits at a confidence of {confidence:g} need at least {1 / (1 - confidence):,.0f} "
             f"rows, and are steady from {20 / (1 - confidence):,.0f}, but there are {weight:,.0f}. "
             "Give more rows, or lower monitor.confidence."
         )
-    return calibration.from_other_rows(model, seen), tally
+    return calibration.with_limits(model, folded.value.batches(), training=False), folded.tally
 
 
-def _observe(scorer: Scorer, empty: Sample, part: Part) -> Sample:
+def _measure_all(scan: Scan, model: Model, training: bool) -> Folded[Sample]:
+    footprint = scan.plan.footprint
+    meter = Meter.of(model, footprint.dtype, scan.request.reading.missing, training)
+    empty = Sample.expecting(meter.most_rows, model.margins.count if training else None)
+    demand = applying(footprint, model)._replace(
+        result=0 if training else bytes_for(empty.size, 16)
+    )
+    return scan.fold(partial(_measure, meter, empty), Sample.merge, "Setting limits", demand)
+
+
+def _measure(meter: Meter, empty: Sample, part: Part) -> Sample:
     sampler = Sampler(empty, part.task.number)
 
     def add(batch: Batch) -> None:
-        scorer.check(batch)
-        sampler.add(batch, lambda some: calibration.measure(scorer, some, part.workspace))
+        meter.scorer.check(batch)
+        sampler.add(batch, partial(meter.measure, workspace=part.workspace))
 
     part.feed(add)
     return sampler.sample

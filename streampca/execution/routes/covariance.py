@@ -9,7 +9,7 @@ import numpy as np
 from streampca.core import calibration
 from streampca.core.accumulate import Accumulator
 from streampca.core.batch import Batch
-from streampca.core.calibration import Observed
+from streampca.core.calibration import Meter
 from streampca.core.model import Model, Recipe
 from streampca.core.moments import Moments
 from streampca.core.native import one_blas_thread
@@ -75,11 +75,15 @@ def with_limits(model: Model, sample: Sample) -> Model:
     if not (sample.count and calibration.needs_rows(model)):
         return model
     dtype = result_dtype(*{batch.rows.dtype for batch in sample.batches()})
-    scorer = calibration.plain_scorer(model, dtype, model.recipe.reading.missing)
-    workspace = Workspace()
+    meter, workspace = (
+        Meter.of(model, dtype, model.recipe.reading.missing, training=True),
+        Workspace(),
+    )
+    measured = (
+        meter.measure(batch, workspace) for batch in sample.at_most(meter.most_rows).batches()
+    )
     with one_blas_thread():
-        seen = Observed.of(calibration.measure(scorer, b, workspace) for b in sample.batches())
-    return calibration.from_training_rows(model, seen)
+        return calibration.with_limits(model, measured, training=True)
 
 
 def _gather(dtype: np.dtype, room: float, empty: Sample, earlier: int, part: Part) -> Gathered:

@@ -10,13 +10,13 @@ import numpy as np
 from streampca.core import calibration, gram
 from streampca.core.accumulate import Accumulator
 from streampca.core.batch import BadRow, Batch
-from streampca.core.calibration import Observed
 from streampca.core.centring import Centring
 from streampca.core.margins import margins_of
 from streampca.core.model import Model, Recipe, Route
 from streampca.core.moments import Margins, Moments
 from streampca.core.native import one_blas_thread
 from streampca.core.precision import Imprecise, first_precision
+from streampca.core.scoring import inverses
 from streampca.core.sizes import panel_width
 from streampca.core.spectrum import Problem
 from streampca.core.workspace import Array
@@ -78,8 +78,10 @@ class _Solver:
         if not calibration.needs_rows(model):
             return model
         weights = np.ones(n) if self.panels.weights is None else self.panels.weights
-        seen = Observed(*gram.row_statistics(space, model.n_components, weights), weights)
-        return calibration.from_training_rows(model, seen)
+        scores, q = gram.row_statistics(space, model.n_components, weights)
+        t2, downdate = scores**2 @ inverses(model.variances), calibration.downdate_for(model)
+        measured = calibration.measured(downdate, scores, q, t2, weights)
+        return calibration.with_limits(model, [measured], training=True)
 
     def _row_space(
         self, problem: Problem, centring: Centring, dtype: np.dtype
