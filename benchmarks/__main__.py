@@ -9,7 +9,7 @@ from statistics import geometric_mean
 
 import click
 
-from benchmarks import estimator, object_store
+from benchmarks import estimator, object_store, postgres, warehouse
 from benchmarks.contestants import CONTESTANTS
 from benchmarks.trial import TINY, in_fresh_process, trial
 from benchmarks.workloads import LARGE, WORKLOADS, remove, truth_path
@@ -88,6 +88,63 @@ def large(folder, memory):
         density = f", {workload.density:.0%} stored" * (workload.density < 1)
         _row(f"{rows:,} × {workload.features:,}{density}", result["route"], _cell(result))
         remove(path.parent)
+
+
+@benchmarks.command()
+@folder_option
+@click.option("--days", default=365)
+def nightly(folder, days):
+    """Fit all days, and then only add the last to stored state. The input is deleted afterwards."""
+    top, tiny = folder / "nightly", WORKLOADS["parquet-table"].prepare(folder, TINY)
+    remove(top), warehouse.write_days(top / "in", days + 1), os.sync()
+    full = {"input": {"path": str(top / "in"), "partition_by": "day"}, "model": str(top / "m.pca")}
+    full |= {"pca": {"n_components": 10}}
+    stored, last = full | {"state": str(top / "state")}, max((top / "in").iterdir())
+    warm_up = {"input": str(tiny), "state": str(top / "tiny"), "monitor": {"limits": "empirical"}}
+
+    def timed(job):
+        return in_fresh_process("benchmarks.warehouse", warm_up, job)
+
+    results = {"a full fit": min((timed(full) for _ in range(2)), key=lambda t: t["seconds"])}
+    for name in ("building the state", *["adding one day"] * 3):
+        last.rename(top / "later")
+        before = timed(stored)
+        (top / "later").rename(last)
+        result = before if name.startswith("building") else timed(stored)
+        results[name] = min(results.get(name, result), result, key=lambda t: t["seconds"])
+    _rows_read(results)
+    remove(top)
+
+
+@benchmarks.command()
+@click.option("--gigabytes", default=1.0)
+def sql(gigabytes):
+    """Fit from a PostgreSQL server on loopback, beside its driver's bare fetch of the rows."""
+    with postgres.server() as url:
+        warehouse.write_table(url, gigabytes)
+        fetch = lambda query: {"url": url, "query": query}  # noqa: E731
+        fit = lambda query: {"input": {"sql": fetch(query)}, "compute": {"memory": "512MB"}}  # noqa: E731
+        queries = "SELECT * FROM metrics LIMIT 5000", "SELECT * FROM metrics"
+        jobs = {"the bare fetch": fetch, "a fit in 512MB": fit}
+        rounds = [
+            {
+                name: in_fresh_process("benchmarks.warehouse", *map(job, queries))
+                for name, job in jobs.items()
+            }
+            for _ in range(3)
+        ]
+    _rows_read({name: min((r[name] for r in rounds), key=lambda t: t["seconds"]) for name in jobs})
+
+
+def _rows_read(results):
+    _header("job", "rows read", "time", "memory")
+    for name, result in results.items():
+        _row(
+            name,
+            f"{result['rows']:,}",
+            f"{result['seconds']:.2f} s",
+            f"{result['memory'] / 1e9:.2f} GB",
+        )
 
 
 @benchmarks.command()

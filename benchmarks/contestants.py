@@ -34,7 +34,7 @@ def monitored(workload, path, output):
 
     monitor = {"max_outlier_rate": 1, "max_missing_rate": 1}
     monitor["contributions"] = 0 if output.suffix == ".npy" else 3  # It has no room for them.
-    with patch("streampca.job.commands.write_report", lambda page, *_: page.path.touch()):
+    with patch("streampca.job.results.write_report", lambda page, *_: page.path.touch()):
         page = output.with_suffix(".html")
         page.unlink(missing_ok=True)
         return streampca(workload, path, output, monitor=monitor, report=page)
@@ -166,6 +166,8 @@ def floor(workload, path, output):
         rows = read(start, stop)
         return (rows[low : low + 4096] for low in range(0, len(rows), 4096))
 
+    if reader.rows < workload.features:
+        raise ValueError("The floor is that of the covariance route, which wide data does not take")
     with threadpool_limits(1):
         _each_span(reader, lambda *span: sum((tile.T @ tile)[0, 0] for tile in tiles(*span)))
         _each_span(reader, lambda *span: sum((tile @ basis)[0, 0] for tile in tiles(*span)))

@@ -22,6 +22,7 @@ Command = Callable[..., None]
 _FLAGS = {
     "pca.n_components": ("-d", "--components", "N", "A count, or a share of the variance (0.95)."),
     "model": ("-m", "--model", "FILE", "The model file."),
+    "state.as_of": ("--as-of", "--as-of", "DAY", "Ignore later partitions, for a backfill."),
     "output.path": ("-o", "--output", "PATH", "Where rows go: .parquet, .zarr, .nc, .npy or .csv."),
 }
 
@@ -37,10 +38,26 @@ class _Group(click.Group):
             ctx.exit(3)
         except Error as error:
             click.echo(f"Error: {error}", err=True)
+            _show_failure(ctx, 2, str(error))
             ctx.exit(2)
+        except (click.ClickException, click.exceptions.Exit):
+            raise
+        except BaseException as error:
+            _show_failure(ctx, 1, f"It ended with {type(error).__name__}; see standard error.")
+            raise
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(self.commands)
+
+
+def _show_failure(context: click.Context, status: int, message: str) -> None:
+    if context.meta.get("as_json"):
+        click.echo(json.dumps({"status": status, "error": message}))
+
+
+def _note_json(context: click.Context, option: click.Parameter, as_json: bool) -> bool:
+    context.meta["as_json"] = as_json
+    return as_json
 
 
 @click.group(cls=_Group, context_settings={"help_option_names": ["-h", "--help"]})
@@ -74,16 +91,18 @@ def _printing(command: Command) -> Command:
     click.option("-q", "--quiet", is_flag=True, expose_value=False, callback=_quieten, help=quiet)(
         command
     )
-    return click.option("--json", "as_json", is_flag=True, help="Print the summary as JSON.")(
-        command
-    )
+    return click.option(
+        "--json", "as_json", is_flag=True, callback=_note_json, help="Print the summary as JSON."
+    )(command)
 
 
 def _takes_job(command: Command) -> Command:
     options: list[Callable[[Command], Command]] = [
         click.option("-c", "--config", metavar="FILE", help="A YAML job file."),
         *(
-            click.option(short, long, key.replace(".", "__"), metavar=metavar, help=text)
+            click.option(
+                *dict.fromkeys([short, long]), key.replace(".", "__"), metavar=metavar, help=text
+            )
             for key, (short, long, metavar, text) in _FLAGS.items()
         ),
         click.option(
@@ -113,7 +132,9 @@ def _job(
     if inputs:
         if inputs[0].endswith((".yaml", ".yml")):
             raise Error(f"{inputs[0]} looks like a job file. Give it with -c {inputs[0]}.")
-        overrides.append(("input.path", list(inputs)))
+        overrides += [("input.path", list(inputs)), ("input.sql", None)]
+    if flags.get("output__path"):
+        overrides.append(("output.sql", None))
     return read_job(config, overrides)
 
 

@@ -17,6 +17,7 @@ from pydantic import (
     ConfigDict,
     Field,
     PlainValidator,
+    SecretStr,
     ValidationError,
     ValidatorFunctionWrapHandler,
     WrapValidator,
@@ -154,12 +155,73 @@ class Reading(Section):
     missing_values: Names = ()
 
 
+class Sql(Section):
+    url: SecretStr
+    driver: str | None = None
+    options: dict[str, SecretStr] = {}
+
+    @property
+    def scheme(self) -> str:
+        return self.url.get_secret_value().partition(":")[0].lower()
+
+    @property
+    def file(self) -> str | None:
+        """After three slashes comes the path, so an absolute one makes four."""
+        if self.driver or self.scheme not in ("sqlite", "duckdb"):
+            return None
+        path = self.url.get_secret_value().partition(":///")[2]
+        # People also write the path straight after sqlite://.
+        is_absolute = not os.path.isdir(os.path.dirname(path) or ".") and os.path.isdir(
+            f"/{os.path.dirname(path)}"
+        )
+        return os.path.abspath(f"/{path}" if is_absolute else os.path.expanduser(path))
+
+    @property
+    def place(self) -> str:
+        """The database, without its user, password or parameters."""
+        address = self.url.get_secret_value().partition("://")[2].rpartition("@")[2]
+        return self.file or f"{self.driver or self.scheme}://{re.split('[?;]', address)[0]}"
+
+    @model_validator(mode="after")
+    def _check_url(self) -> Self:
+        wanted = r"\w+:///." if self.scheme in ("sqlite", "duckdb") else r"[\w+]+://"
+        if not (self.driver or re.match(wanted, self.url.get_secret_value())):
+            raise ValueError(
+                "url should be as postgresql://user@host/db, duckdb:///file or sqlite:///file"
+            )
+        return self
+
+
+class SqlInput(Sql):
+    query: str | None = None
+    table: str | None = None
+    updated_column: str | None = None
+
+    @model_validator(mode="after")
+    def _check_rows(self) -> Self:
+        if bool(self.query) == bool(self.table):
+            raise ValueError("give either query or table")
+        return self
+
+
+class SqlOutput(Sql):
+    table: Annotated[str, Field(min_length=1)]
+
+
 class Input(Reading):
+    sql: SqlInput | None = None
+    partition_by: str | None = None
     path: Annotated[tuple[Location, ...], BeforeValidator(_as_tuple)] = ()
     select: Select = {}
     sample_dims: Annotated[Names, Field(min_length=1)] | None = None
     row_weights: str | None = None
     feature_weights: str | None = None
+
+    @model_validator(mode="after")
+    def _check_one_place(self) -> Self:
+        if self.path and self.sql:
+            raise ValueError("give either path or sql")
+        return self
 
 
 class Pca(Section):
@@ -193,6 +255,7 @@ class Monitor(Limiting):
     contributions: Annotated[int, Field(ge=0, le=100)] = 0
     max_outlier_rate: Rate | None = None
     max_missing_rate: Rate | None = None
+    max_drift: Annotated[float, Field(ge=0, le=90)] | None = None
 
     @property
     def has_gates(self) -> bool:
@@ -202,6 +265,34 @@ class Monitor(Limiting):
 class Output(Section):
     path: Location | None = None
     vector: Annotated[str, Field(min_length=1)] | None = None
+    sql: SqlOutput | None = None
+    mode: Literal["replace", "partitions"] = "replace"
+
+    @property
+    def name(self) -> str | None:
+        return f"{self.sql.table} in {self.sql.place}" if self.sql else self.path
+
+    @model_validator(mode="after")
+    def _check_one_place(self) -> Self:
+        if self.path and self.sql:
+            raise ValueError("give either path or sql")
+        return self
+
+
+class State(Section):
+    path: Location | None = None
+    last_partitions: Annotated[int, Field(ge=1)] | None = None
+    holdout: Annotated[int, Field(ge=0)] = 0
+    as_of: Annotated[str, BeforeValidator(str)] | None = None
+
+    @property
+    def is_ordered(self) -> bool:
+        """Whether it matters which partitions are the newest."""
+        return bool(self.last_partitions or self.holdout or self.as_of)
+
+    @property
+    def is_used(self) -> bool:
+        return bool(self.path) or self.is_ordered
 
 
 class Compute(Section):
@@ -220,12 +311,13 @@ class Job(Section):
     model: Location | None = None
     output: Output = Output()
     report: Location | None = None
+    state: State = State()
     compute: Compute = Compute()
 
     @property
     def scores(self) -> bool:
         """Whether `run` has a use for the rows' scores."""
-        return bool(self.output.path or self.report or self.monitor.has_gates)
+        return bool(self.output.name or self.report or self.monitor.has_gates)
 
 
 S = TypeVar("S", bound=Section)

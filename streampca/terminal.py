@@ -24,6 +24,14 @@ def result_text(summary: Mapping[str, Any]) -> str:
         lines["outliers"] = (
             f"{summary['outliers']:,} ({summary['outliers'] / summary['rows_scored']:.2%})"
         )
+    if "partitions_read" in summary:
+        read, scored = len(summary["partitions_read"]), len(summary["partitions_scored"])
+        lines["partitions"] = f"{summary['partitions']:,} fitted, {read:,} read, {scored:,} scored"
+    if drift := summary.get("drift"):
+        lines["drift"] = (
+            f"{drift['angle']:.2f}°, mean by {drift['mean_shift']:.2f} deviations, "
+            f"variance × {drift['variance_ratio']:.3f}"
+        )
     lines["limits"] = _limits(summary)
     lines["model"] = f"{summary['model'] or 'not saved'} (id {summary['model_id']})"
     lines |= {key: summary[key] for key in ("output", "report") if summary.get(key)}

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from benchmarks.postgres import programs, server
 from streampca.core import sizes
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
@@ -23,12 +24,23 @@ def small_tasks(monkeypatch):
     monkeypatch.setattr(sizes, "_TASK_BYTES", 0)
 
 
+def _needed(program, name):
+    stop = pytest.fail if os.environ.get("STREAMPCA_TEST_EVERYTHING") else pytest.skip
+    return program or stop(f"{name} is not installed")
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    """The URL of a server on loopback."""
+    _needed(programs(), "PostgreSQL")
+    with server() as url:
+        yield url
+
+
 @pytest.fixture(scope="session")
 def browser():
     """Headless Chromium, which can resolve no host."""
-    if not (program := shutil.which("chromium")):
-        stop = pytest.fail if os.environ.get("STREAMPCA_TEST_EVERYTHING") else pytest.skip
-        stop("chromium is not on PATH")
+    program = _needed(shutil.which("chromium"), "chromium")
     from playwright.sync_api import sync_playwright
 
     @contextmanager

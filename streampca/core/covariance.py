@@ -11,7 +11,7 @@ from streampca.core.spectrum import Problem, Spectrum
 from streampca.core.workspace import Array
 
 # Told how many matrices of features by features a solve is about to hold, so that it can refuse.
-Reserve = Callable[[float], None]
+Reserve = Callable[[float], object]
 
 
 def solve(moments: Moments, problem: Problem, reserve: Reserve) -> Spectrum:

@@ -26,7 +26,14 @@ def ranked(footprint: Footprint, rereadable: bool) -> list[Choice]:
     if pca.solver != "auto":
         return [Choice(pca.solver, "pca.solver asks for it")]
     if not rereadable:
-        return [Choice("covariance", "the rows can be read only once")]
+        return [
+            Choice(
+                "covariance",
+                "its moments are what state stores"
+                if footprint.request.job.state.path
+                else "the rows can be read only once",
+            )
+        ]
     costs = _seconds(footprint, n or 100 * m)
     if n is None or n > m or (footprint.is_sparse and n * m > _SMALL_CELLS):
         del costs["gram"]

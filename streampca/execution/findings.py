@@ -167,8 +167,8 @@ class Watcher:
 
 def gate_name(partition: Partition) -> str:
     """The files in a key=value folder are one partition, and any other file is its own."""
-    path = partition.path
-    return str(path.parent if "=" in path.parent.name else path)
+    folder = partition.path.parent
+    return str(folder) if "=" in folder.name else partition.name
 
 
 def _trimmed(counts: Counter[str]) -> Counter[str]:

@@ -19,6 +19,8 @@ _LIBRARY_BYTES = {
     "arrow": 24e6,
     "tables": 70e6,
     "client": 70e6,
+    "driver": 20e6,
+    "duckdb": 230e6,
 }
 _TABLE_SINK_BYTES, _ARRAY_SINK_BYTES = 24_000_000, 4_000_000
 _POOLING_BYTES = 8_000_000
@@ -117,7 +119,11 @@ class Footprint:
         """Scoring or reconstructing, beside the model."""
         m, rows = self.n_features, self.block_rows
         output = (self.request.job.output.path or "").rstrip("/").lower()
-        sink = _TABLE_SINK_BYTES if output.endswith((".parquet", ".csv")) else _ARRAY_SINK_BYTES
+        sink = (
+            _TABLE_SINK_BYTES
+            if output.endswith((".parquet", ".csv")) or self.request.job.output.sql
+            else _ARRAY_SINK_BYTES
+        )
         tiles = 2 * dtype.itemsize * m * min(tile_rows(m, dtype.itemsize), rows)
         # A quarter of a block of doubtful rows is copied, widened and scored a second time.
         each = (
@@ -203,7 +209,7 @@ def process_bytes(source: Source, request: Request) -> float:
     job, schema = request.job, source.schema
     output = (job.output.path or "").rstrip("/").lower()
     tables = schema.features.named or bool(schema.labels and not source.plain_labels)
-    tables |= bool(job.monitor.contributions or (job.report and schema.keys))
+    tables |= bool(job.output.sql or job.monitor.contributions or (job.report and schema.keys))
     used = {
         "core": True,
         "zarr": "zarr" in source.libraries or output.endswith((".zarr", ".nc")),
@@ -212,6 +218,9 @@ def process_bytes(source: Source, request: Request) -> float:
         "tables": tables
         or output.endswith(".csv")
         or bool(schema.labels and output.endswith(".parquet")),
-        "client": any(map(is_remote, [*job.input.path, output, job.model])),
+        "driver": "driver" in source.libraries or bool(job.output.sql),
+        "duckdb": "duckdb" in source.libraries
+        or bool(job.output.sql and job.output.sql.scheme == "duckdb"),
+        "client": any(map(is_remote, [*job.input.path, output, job.model, job.state.path])),
     }
     return sum(size for name, size in _LIBRARY_BYTES.items() if used[name])

@@ -1,7 +1,7 @@
 """A plan is plain data: the solver, the tasks, how many may run at once, and their memory."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from typing import Literal
@@ -74,7 +74,13 @@ class Plan:
         return self
 
 
-def plan_fit(source: Source, request: Request, rows: int | None, rereadable: bool = True) -> Plan:
+def plan_fit(
+    source: Source,
+    request: Request,
+    rows: int | None,
+    rereadable: bool = True,
+    apart: Mapping[str, str] | None = None,
+) -> Plan:
     """Plan the cheapest solver that fits in the budget, for about so many rows in all."""
     m, plans = len(source.schema.features), list[Plan]()
     footprint = Footprint(m, rows, source.schema.dtype, source.row_cells, request)
@@ -89,7 +95,7 @@ def plan_fit(source: Source, request: Request, rows: int | None, rereadable: boo
             scores=request.job.scores,
             worst=False,
         )
-        plans.append(_plan(source, footprint, choice, known))
+        plans.append(_plan(source, footprint, choice, known, apart))
         if plans[-1].least_memory <= plans[-1].budget.limit:
             return plans[-1]
     return min(plans, key=lambda plan: plan.least_memory).checked()
@@ -128,9 +134,10 @@ def _plan(
     footprint: Footprint,
     choice: Choice | None,
     demands: Callable[[Footprint], list[Demand]],
+    apart: Mapping[str, str] | None = None,
 ) -> Plan:
     request, compute = footprint.request, footprint.request.job.compute
-    tasks = cut(source, footprint.row_cells, _fewest_rows(choice, footprint.n_features))
+    tasks = cut(source, footprint.row_cells, _fewest_rows(choice, footprint.n_features), apart)
     rows, longest = (
         block_rows(footprint.row_cells, footprint.dtype.itemsize),
         max(task.rows for task in tasks),

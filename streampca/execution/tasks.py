@@ -1,5 +1,6 @@
 """Cutting a source into tasks. The cut depends on the input alone, so results repeat."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from streampca.core.sizes import task_rows
@@ -20,8 +21,13 @@ class Task(NamedTuple):
         return sum(span.rows for span in self.spans)
 
 
-def cut(source: Source, width: int, fewest: int = 1) -> tuple[Task, ...]:
-    """Cut rows of `width` cells into tasks. There is always one, even for no rows."""
+def cut(
+    source: Source, width: int, fewest: int = 1, apart: Mapping[str, str] | None = None
+) -> tuple[Task, ...]:
+    """Cut rows of `width` cells into tasks. There is always one, even for no rows.
+
+    No task joins partitions that `apart` puts in different groups.
+    """
     target = max(
         task_rows(width, source.schema.dtype.itemsize), fewest, -(-source.rows // _MOST_TASKS)
     )
@@ -29,7 +35,10 @@ def cut(source: Source, width: int, fewest: int = 1) -> tuple[Task, ...]:
     rows = 0
     for span in source.spans(target):
         # Close a run at whichever edge is nearer to the target.
-        if rows and rows + span.rows / 2 >= target:
+        is_other = (
+            apart and runs[-1] and apart[span.partition.name] != apart[runs[-1][0].partition.name]
+        )
+        if is_other or (rows and rows + span.rows / 2 >= target):
             runs.append([])
             rows = 0
         runs[-1].append(span)

@@ -27,6 +27,26 @@ def tripped(job: Job, source: Source, counts: dict[str, Counter[str]]) -> Iterat
             yield _gate("max_missing_rate", monitor, name, 1.0, problem)
 
 
+def of_drift(job: Job, angle: float | None, problem: str = "") -> list[Tripped]:
+    """A previous model that cannot be compared has drifted as far as any can."""
+    limit = job.monitor.max_drift
+    if limit is None or (angle is not None and angle <= limit + 1e-5):
+        return []
+    moved = (
+        f"lies {angle:.3g}° from {job.model}"
+        if angle is not None
+        else f"cannot be compared with {job.model}"
+    )
+    message = (
+        f"The new model {moved}, and monitor.max_drift is {limit:g}. {problem}{' ' * bool(problem)}"
+        f"The earlier results stay. To accept it, move {job.model}.rejected over that file and run "
+        "again."
+    )
+    return [
+        {"gate": "max_drift", "partition": None, "rate": angle, "limit": limit, "message": message}
+    ]
+
+
 def _of_partition(
     monitor: Monitor, name: str, counts: Counter[str], source: Source
 ) -> Iterator[Tripped]:

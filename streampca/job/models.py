@@ -27,6 +27,7 @@ def inspect(location: str) -> Summary:
         "leading_features": [model.leading(k) for k in range(model.n_components)],
         "discarded_variances": [float(each) for each in discarded[:_MOST_DISCARDED]],
         "total_variance": model.total,
+        "status": 0,
         "seconds": round(time.perf_counter() - began, 3),
     }
 

@@ -1,5 +1,6 @@
 """Turning an output's scores back into rows."""
 
+from contextlib import closing
 from dataclasses import replace
 from functools import partial
 
@@ -10,7 +11,7 @@ from streampca.core.scoring import Restorer
 from streampca.errors import Error, listing
 from streampca.execution.passes import Transform, scanning
 from streampca.execution.plan import plan_apply
-from streampca.job import stages, summary
+from streampca.job import results, stages, summary
 from streampca.job.layouts import (
     STATISTICS,
     field_variables,
@@ -18,38 +19,43 @@ from streampca.job.layouts import (
     row_variables,
     score_columns,
 )
+from streampca.job.results import PendingOutput
 from streampca.job.summary import Summary, reported
 from streampca.settings import Job, Reading
-from streampca.sinks import sink_type
 from streampca.sources import open_source
 from streampca.sources.base import AbsentFeatures, Request, Samples, Source
 from streampca.sources.paths import Inputs
+
+_READING = Reading(keys=("*",), exclude=(*STATISTICS, "cause[0-9]*", "model_id"), missing="drop")
 
 
 @reported
 def reconstruct(job: Job) -> Summary:
     """Turn scores back into rows, in the original units and with the original labels."""
     model = stages.stored_model(job, "reconstruct")
-    if not job.output.path:
+    if not job.output.name:
         raise Error("reconstruct has nowhere to write. Set output.path, or give -o.")
     restorer, features = Restorer.of(model), model.recipe.features
     inputs = stages.inputs_apart(Request(job), [job.output.path], [job.model])
-    request, source = _open_scores(inputs, job, model)
-    restore: Transform = restorer.restore
-    if isinstance(features, Grid) and _gets_maps(features, job.output.path):
-        source = _along_sample_dim(source, features)
-        variables = field_variables(features, source.schema.dtype)
-        restore = partial(restore_fields, restorer, features)
-    else:
-        variables = row_variables(features, source.schema.dtype)
-    plan = plan_apply(source, request, model, restores=True)
-    with stages.pending_output(plan, request) as output:
-        assert output
-        with scanning(plan, request, twice=output.must_count) as scan:
-            tally = stages.write_rows(
-                scan, restore, output, variables, model, "Reconstructing"
-            ).tally
-        output.staged.publish()
+    with results.claimed(
+        Request(job, replace(model.recipe, reading=_READING)), inputs.hive_keys
+    ) as claims:
+        assert claims.output
+        request, source = _open_scores(inputs, job, model)
+        with closing(source):
+            restore: Transform = restorer.restore
+            if isinstance(features, Grid) and _gets_maps(features, claims.output):
+                source = _along_sample_dim(source, features)
+                variables = field_variables(features, source.schema.dtype)
+                restore = partial(restore_fields, restorer, features)
+            else:
+                variables = row_variables(features, source.schema.dtype)
+            plan = plan_apply(source, request, model, restores=True)
+            with scanning(plan, request, twice=claims.output.must_count(source)) as scan:
+                tally = stages.write_rows(
+                    scan, restore, claims.output, variables, model, "Reconstructing"
+                ).tally
+        claims.output.staged.publish()
     counts = {"rows": tally["rows"], "rows_read": 0, "features": len(features)}
     return summary.of_job(job, model, inputs, plan, tally) | counts
 
@@ -57,8 +63,7 @@ def reconstruct(job: Job) -> Summary:
 def _open_scores(inputs: Inputs, job: Job, model: Model) -> tuple[Request, Source]:
     """Open an output of `score`, in which all that is no result is a key."""
     d = model.n_components
-    reading = Reading(keys=("*",), exclude=(*STATISTICS, "cause[0-9]*"), missing="drop")
-    recipe = replace(model.recipe, features=Features(score_columns(d)), reading=reading)
+    recipe = replace(model.recipe, features=Features(score_columns(d)), reading=_READING)
     try:
         source = open_source(inputs, request := Request(job, recipe))
     except AbsentFeatures as absent:
@@ -90,8 +95,9 @@ def _open_scores(inputs: Inputs, job: Job, model: Model) -> tuple[Request, Sourc
     return request, source
 
 
-def _gets_maps(grid: Grid, output: str) -> bool:
-    return sink_type(output).holds_grids or (len(grid.fields) == 1 and output.endswith(".npy"))
+def _gets_maps(grid: Grid, output: PendingOutput) -> bool:
+    """A .npy file, which holds no keys, has room for one."""
+    return output.format.holds_grids or (len(grid.fields) == 1 and not output.format.holds_keys)
 
 
 def _along_sample_dim(source: Source, grid: Grid) -> Source:

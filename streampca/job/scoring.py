@@ -11,6 +11,7 @@ from streampca.execution.findings import Watch
 from streampca.execution.scan import Scan
 from streampca.job import gates, stages, summary
 from streampca.job.layouts import score_variables
+from streampca.job.results import PendingOutput
 from streampca.job.summary import Summary
 
 
@@ -21,7 +22,7 @@ class Outcome(NamedTuple):
 
 
 def score_rows(
-    scan: Scan, model: Model, output: stages.PendingOutput | None, lengths: tuple[int, ...] = ()
+    scan: Scan, model: Model, output: PendingOutput | None, lengths: tuple[int, ...] = ()
 ) -> Outcome:
     job, source = scan.request.job, scan.plan.source
     scorer = Scorer.of(model, source.schema.dtype, scan.request.reading.missing)

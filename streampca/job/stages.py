@@ -1,10 +1,9 @@
 """The steps that every front shares: opening an input, fitting it, and writing its rows."""
 
 import logging
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
-from itertools import accumulate
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 
 from streampca.core.grid import Grid
 from streampca.core.model import Model, Recipe
@@ -12,17 +11,20 @@ from streampca.core.schema import Features
 from streampca.errors import Error, listing
 from streampca.execution import passes
 from streampca.execution.findings import Findings, Watch
-from streampca.execution.passes import Transform
-from streampca.execution.plan import Plan, applying
+from streampca.execution.masks import masked
+from streampca.execution.passes import Transform, scanning
+from streampca.execution.plan import applying
 from streampca.execution.routes.common import check_rows_remain
 from streampca.execution.scan import Folded, Scan
+from streampca.job.periods import hive_value
+from streampca.job.results import PendingOutput
 from streampca.settings import Job, Limiting, overlaid
-from streampca.sinks import sink_type
-from streampca.sinks.base import Layout, Sink, Variable
+from streampca.sinks.base import Variable
+from streampca.sources import open_source
 from streampca.sources.base import Request, Schema, Source
 from streampca.sources.paths import Inputs, find_inputs
 from streampca.storage import model_file
-from streampca.storage.publish import Staged, check_apart, staged
+from streampca.storage.publish import check_apart
 
 log = logging.getLogger("streampca")
 
@@ -30,7 +32,10 @@ log = logging.getLogger("streampca")
 def selected_inputs(request: Request) -> Inputs:
     """Find the job's files, less the hive partitions that its selection rules out."""
     settings = request.job.input
+    if settings.sql:
+        return Inputs("sql", [], [], list(filter(None, [settings.sql.file])))
     inputs = find_inputs(settings.path)
+    hive_value(inputs.files[0], settings.partition_by)  # Raises for a key that is none.
     if not (settings.select and inputs.files[0].hive):
         return inputs
     from streampca.sources.hive import within
@@ -54,9 +59,10 @@ def stored_model(job: Job, command: str) -> Model:
     return model_file.load(job.model)
 
 
-def is_counted(source: Source, request: Request) -> bool:
-    """Whether the number of rows that will be put out is known without reading them."""
-    return source.counted and (source.selects or not request.job.input.select)
+def opened(inputs: Inputs, request: Request, may_read_all: bool = True) -> Source:
+    """Open an input, less the cells of a grid that are always missing."""
+    survey = partial(scanning, request=request, twice=False) if may_read_all else None
+    return masked(open_source(inputs, request), request, survey)
 
 
 def announce(schema: Schema) -> None:
@@ -75,61 +81,6 @@ def recipe_for(features: Features, request: Request) -> Recipe:
     )
 
 
-@dataclass(frozen=True)
-class PendingOutput:
-    """An output whose place is claimed before the work that fills it."""
-
-    staged: Staged
-    format: type[Sink]
-    plan: Plan
-    request: Request
-
-    @property
-    def must_count(self) -> bool:
-        """Whether the format needs row counts that only reading can give."""
-        known = is_counted(self.plan.source, self.request)
-        return self.format.needs_counts and not known
-
-    def sink(
-        self,
-        variables: tuple[Variable, ...],
-        model_id: str,
-        lengths: tuple[int, ...] = (),
-        causes: int = 0,
-    ) -> Sink:
-        """Raises if the format cannot hold these variables beside the keys."""
-        schema = self.plan.source.schema
-        layout = Layout(
-            variables,
-            schema.of_labels(schema.keys) if self.format.holds_keys else None,
-            schema.samples,
-            (0, *accumulate(lengths or (task.rows for task in self.plan.tasks))),
-            model_id,
-            nullable=self.request.reading.missing == "drop",
-        )
-        if causes:
-            from streampca.sinks.causes import cause_schema
-
-            layout = replace(layout, causes=cause_schema(causes, schema.dtype))
-        sink = self.format(self.staged.path, self.staged.target, layout)
-        sink.check()
-        return sink
-
-
-@contextmanager
-def pending_output(plan: Plan, request: Request) -> Iterator[PendingOutput | None]:
-    """Claim the job's output, if it names one."""
-    output = request.job.output
-    if output.vector and not (output.path or "").rstrip("/").lower().endswith(".parquet"):
-        raise Error("output.vector makes a list column, so output.path must end in .parquet.")
-    if not output.path:
-        yield None
-        return
-    format = sink_type(output.path)
-    with staged(output.path, format.is_ours) as result:
-        yield PendingOutput(result, format, plan, request)
-
-
 def write_rows(
     scan: Scan,
     transform: Transform,
@@ -141,10 +92,12 @@ def write_rows(
     watch: Watch | None = None,
 ) -> Folded[Findings]:
     """Transform every row into the staged output. `lengths` spare a pass to count them."""
-    if output and output.must_count and not lengths:
+    if output and output.must_count(scan.plan.source) and not lengths:
         lengths = passes.lengths(scan)
     sink = (
-        output.sink(variables, model.id, lengths, watch.causes if watch else 0) if output else None
+        output.sink(scan.plan, variables, model.id, lengths, watch.causes if watch else 0)
+        if output
+        else None
     )
     plan = scan.plan
     demand = applying(plan.footprint, model) if plan.choice else plan.stages[0]

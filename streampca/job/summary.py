@@ -41,7 +41,10 @@ def reported(command: Callable[P, Summary]) -> Callable[P, Summary]:
         summary = command(*args, **kwargs)
         for warning in summary["warnings"]:
             log.warning(f"Warning: {warning}")
-        return summary | {"seconds": round(time.perf_counter() - began, 3)}
+        return summary | {
+            "status": 3 if summary.get("gates") else 0,
+            "seconds": round(time.perf_counter() - began, 3),
+        }
 
     return timed
 
@@ -95,7 +98,7 @@ def account(tally: Counter[str], schema: Schema, inputs: Inputs | None = None) -
 
 def of_job(job: Job, model: Model, inputs: Inputs, plan: Plan, tally: Counter[str]) -> Summary:
     fitted, read = of_model(model), of_input(inputs, plan, tally)
-    results = {"model": job.model, "output": job.output.path, "report": job.report}
+    results = {"model": job.model, "output": job.output.name, "report": job.report}
     return fitted | read | results | {"warnings": read["warnings"] + fitted["warnings"]}
 
 

@@ -48,6 +48,7 @@ class Layout:
     model_id: str
     nullable: bool = False  # a row of NaN stands for one that was not scored
     causes: "pa.Schema | None" = None  # columns that follow the variables
+    partition_by: str | None = None  # partitions are replaced singly, so each row names its model
 
     @property
     def rows(self) -> int:

@@ -11,11 +11,18 @@ import pyarrow.parquet as pq
 from streampca.core.workspace import Workspace
 from streampca.sinks.base import Results, Sink
 from streampca.sinks.tables import arrow_schema, check_columns, tables
-from streampca.storage.locations import is_remote, make_folder, open_file
+from streampca.storage.locations import children, is_remote, make_folder, open_file
 from streampca.storage.stamps import MODEL_ID, STAMP
 
 _MARKER = "_SUCCESS"
-_OURS = re.compile(rf"part-\d{{5}}\.parquet|{_MARKER}|\.DS_Store")
+_OURS = re.compile(rf"part(-\d{{5}})+\.parquet|{_MARKER}|\.DS_Store")
+
+
+def _holds_only_parts(folder: Path) -> bool:
+    return all(
+        _holds_only_parts(folder / name) if is_folder and "=" in name else _OURS.fullmatch(name)
+        for name, is_folder in children(folder)
+    )
 
 
 class ParquetSink(Sink):
@@ -25,7 +32,7 @@ class ParquetSink(Sink):
         return (
             marker.is_file()
             and marker.read_bytes().startswith(f'{{"{STAMP}"'.encode())
-            and all(_OURS.fullmatch(child.name) for child in path.iterdir())
+            and _holds_only_parts(path)
         )
 
     def check(self) -> None:
@@ -35,25 +42,28 @@ class ParquetSink(Sink):
         make_folder(self.path)
 
     def write(self, part: int, results: Iterable[Results], workspace: Workspace) -> None:
-        layout, path = self.layout, self.path / f"part-{part:05}.parquet"
-        keys = layout.keys or pa.schema([])
-        scalars = [variable.name for variable in layout.variables if not variable.shape]
+        path, layout = self.path / f"part-{part:05}.parquet", self.layout
+        self._write(path, arrow_schema(layout), tables(layout, results, workspace))
+
+    def finish(self) -> None:
+        stamp = {STAMP: {MODEL_ID: self.layout.model_id}}
+        (self.path / _MARKER).write_text(json.dumps(stamp))
+
+    def _write(self, path: Path, schema: pa.Schema, every: Iterable[pa.Table]) -> None:
+        keys = self.layout.keys or pa.schema([])
+        scalars = [variable.name for variable in self.layout.variables if not variable.shape]
         texts = [field.name for field in keys if not pa.types.is_primitive(field.type)]
         # Numbers barely compress, and nobody filters on a range of one score.
         with (
             open_file(path, "wb") if is_remote(path) else pa.OSFile(str(path), "wb") as file,
             pq.ParquetWriter(
                 file,
-                arrow_schema(layout),
-                use_dictionary=False,
+                schema,
+                use_dictionary=[MODEL_ID] if MODEL_ID in schema.names else False,
                 compression=dict.fromkeys(texts, "snappy") or "none",
                 write_statistics=keys.names + scalars,
                 write_batch_size=8192,
             ) as writer,
         ):
-            for table in tables(layout, results, workspace):
+            for table in every:
                 writer.write_table(table)
-
-    def finish(self) -> None:
-        stamp = {STAMP: {MODEL_ID: self.layout.model_id}}
-        (self.path / _MARKER).write_text(json.dumps(stamp))

@@ -29,7 +29,7 @@ def _result_fields(layout: Layout) -> list[pa.Field]:
         pa.field(column.name, _arrow_type(column, variable.dtype), nullable=layout.nullable)
         for variable in layout.variables
         for column in variable.columns
-    ] + list(layout.causes or ())
+    ] + [*(layout.causes or ()), *[pa.field(MODEL_ID, pa.string())] * bool(layout.partition_by)]
 
 
 def arrow_schema(layout: Layout) -> pa.Schema:
@@ -55,6 +55,7 @@ def tables(layout: Layout, results: Iterable[Results], workspace: Workspace) -> 
         for variable, buffer in zip(variables, buffers, strict=True):
             columns.extend(_arrays(variable, buffer[:filled], nulls))
         columns += pa.Table.from_batches(causes).columns if causes else []
+        columns += [pa.repeat(layout.model_id, filled)] if layout.partition_by else []
         return pa.Table.from_arrays(columns, schema=schema)
 
     for values, own_keys, own_causes in results:

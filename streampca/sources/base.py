@@ -120,6 +120,11 @@ class Partition:
     path: Path
     rows: int  # an estimate, unless the source is `counted`
     fingerprint: str | None  # changes when the rows do; None where the format cannot tell
+    value: Any = field(default=None, kw_only=True)  # of the SQL column that partitions
+
+    @property
+    def name(self) -> str:
+        return str(self.path)
 
     def check_unchanged(self) -> None:
         check_unchanged(self.path, self.fingerprint)
@@ -181,7 +186,7 @@ class Source:
 
     @property
     def libraries(self) -> set[str]:
-        """Which of `zarr` and `hdf5` it loads."""
+        """Which of the libraries that not every job needs it loads."""
         return set()
 
     @property
@@ -231,6 +236,13 @@ class Source:
     def prepared(self, often: bool) -> Self:
         """Do what must come before any read, such as transposing. The rows may be read `often`."""
         return self
+
+    def in_periods(self, request: Request) -> Self:
+        """The same rows, in partitions whose fingerprints show which are new."""
+        return self
+
+    def close(self) -> None:
+        """Let go of a database."""
 
     def frugal(self) -> Self:
         """A source of the very same blocks that gives up speed to hold less, if it can."""

@@ -11,7 +11,7 @@ from streampca.errors import Error, listing
 from streampca.settings import Select
 from streampca.sources.paths import Found
 
-_NULL = "__HIVE_DEFAULT_PARTITION__"
+NULL = "__HIVE_DEFAULT_PARTITION__"
 
 
 def hive_table(files: Sequence[Found]) -> dict[str, pa.Array]:
@@ -55,11 +55,11 @@ def within(files: list[Found], select: Select) -> list[Found]:
 
 
 def _typed(texts: list[str]) -> pa.Array:
-    present = [text for text in texts if text != _NULL]
+    present = [text for text in texts if text != NULL]
     for parse in (int, date.fromisoformat):
         with suppress(ValueError, OverflowError):
             values = {text: parse(text) for text in present}
             # Only where nothing is lost: a store called 007 stays text.
             if values and all(str(value) == text for text, value in values.items()):
                 return pa.array([values.get(text) for text in texts])
-    return pa.array([None if text == _NULL else text for text in texts], pa.string())
+    return pa.array([None if text == NULL else text for text in texts], pa.string())

@@ -52,10 +52,8 @@ class NpySource(Source):
 
     @property
     def read_bytes(self) -> int:
-        cells = max(
-            min(file.block_rows, file.rows) * file.dtype.itemsize for file in self.partitions
-        )
-        return cells * len(self.schema.features)
+        cells = (min(file.block_rows, file.rows) * file.dtype.itemsize for file in self.partitions)
+        return max(cells, default=0) * len(self.schema.features)
 
     def read(self, span: Span, workspace: Workspace, labels: Sequence[str]) -> Iterator[Block]:
         npy, m = span.partition, len(self.schema.features)

@@ -48,6 +48,10 @@ class Inputs:
     places: list[str | Path]  # where a new file would become input
     unselected: int = 0  # files left out by `input.select`
 
+    @property
+    def hive_keys(self) -> list[str]:
+        return list(self.files[0].hive) if self.files else []
+
 
 def find_inputs(locations: Sequence[str]) -> Inputs:
     """Expand each location in natural order (part-9 before part-10)."""

@@ -99,5 +99,5 @@ def fingerprint(file: Path) -> str:
     if is_remote(file):
         store, key = store_of(file)
         return str(store.ukey(key))
-    status = file.stat()
-    return f"{status.st_size}:{status.st_mtime_ns}"
+    status = file.stat()  # A copy can keep the time of modification, but not that of change.
+    return f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"

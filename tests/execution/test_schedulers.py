@@ -83,7 +83,7 @@ def test_a_tighter_budget_runs_fewer_tasks_and_reads_frugally(expected, monkeypa
     assert (tight["workers"], files) == (3, expected)
 
     usual = plan.plan_fit
-    monkeypatch.setattr("streampca.job.commands.plan_fit", lambda s, *a: usual(s.frugal(), *a))
+    monkeypatch.setattr("streampca.job.running.plan_fit", lambda s, *a: usual(s.frugal(), *a))
     assert results()[1] == expected
 
 

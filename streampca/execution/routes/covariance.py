@@ -17,6 +17,7 @@ from streampca.core.precision import first_precision
 from streampca.core.sample import FEWEST_ROWS, Sample
 from streampca.core.schema import result_dtype
 from streampca.core.workspace import Workspace
+from streampca.execution.budget import Demand
 from streampca.execution.memory import GROUP_BYTES
 from streampca.execution.routes import common
 from streampca.execution.routes.common import FLOAT64, Fit, Sampler
@@ -56,18 +57,24 @@ def gather(scan: Scan, dtype: np.dtype, last: bool, earlier_rows: int = 0) -> Fo
 
     In the `last` pass over them, a sample is kept however wide they are.
     """
-    footprint, budget = scan.plan.footprint, scan.plan.budget
-    demand, room = footprint.summing(dtype), math.inf
-    if scan.request.center_by:
-        gaps = 16 * footprint.n_features**2 * (scan.request.reading.missing == "mean")
-        room = GROUP_BYTES + gaps + budget.spare(demand, copies=8)
+    footprint, (demand, room) = scan.plan.footprint, demand_and_room(scan, dtype)
     size = footprint.sample_size
     if last and scan.request.job.monitor.limits != "theory":
         size = max(size, FEWEST_ROWS)
     empty = Sample.expecting(size, None if last else footprint.rows)
     title = "Fitting" if dtype == footprint.dtype else "Fitting in float64"
-    work = partial(_gather, dtype, room, empty, earlier_rows)
+    work = partial(gather_part, dtype, room, empty, earlier_rows)
     return scan.fold(work, partial(_merged, room), title, demand)
+
+
+def demand_and_room(scan: Scan, dtype: np.dtype) -> tuple[Demand, float]:
+    """The memory that a pass takes, and what each task may spend on its groups' means."""
+    footprint = scan.plan.footprint
+    demand = footprint.summing(dtype)
+    if not scan.request.center_by:
+        return demand, math.inf
+    gaps = 16 * footprint.n_features**2 * (scan.request.reading.missing == "mean")
+    return demand, GROUP_BYTES + gaps + scan.plan.budget.spare(demand, copies=8)
 
 
 def with_limits(model: Model, sample: Sample) -> Model:
@@ -86,7 +93,7 @@ def with_limits(model: Model, sample: Sample) -> Model:
         return calibration.with_limits(model, measured, training=True)
 
 
-def _gather(dtype: np.dtype, room: float, empty: Sample, earlier: int, part: Part) -> Gathered:
+def gather_part(dtype: np.dtype, room: float, empty: Sample, earlier: int, part: Part) -> Gathered:
     reader = part.reader
     imputes, m = reader.request.reading.missing == "mean", len(reader.source.schema.features)
     accumulator = Accumulator(m, dtype, part.workspace, imputes)

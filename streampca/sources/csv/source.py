@@ -1,6 +1,5 @@
 """Text tables, plain or compressed: CSV, TSV, and columns divided by spaces."""
 
-import hashlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -9,7 +8,7 @@ from typing import Self
 import pyarrow as pa
 
 from streampca.core.workspace import Workspace
-from streampca.errors import Error, writing_scratch
+from streampca.errors import Error
 from streampca.sources.agreement import Headers
 from streampca.sources.arrays import GRID_SETTINGS, refuse_settings
 from streampca.sources.base import Block, Request, Source, Span
@@ -18,6 +17,7 @@ from streampca.sources.csv.file import TextFile
 from streampca.sources.csv.numbers import MARKERS
 from streampca.sources.hive import hive_row, hive_table, with_hive
 from streampca.sources.paths import Found
+from streampca.sources.spool import spooled
 from streampca.sources.tables import table_schema, to_block
 from streampca.storage.stamps import csv_stamp
 
@@ -36,9 +36,8 @@ class CsvSource(Source):
 
     @property
     def read_bytes(self) -> int:
-        return _PIECE_COPIES * max(
-            min(f.piece_bytes, f.rows * f.row_bytes) for f in self.partitions
-        )
+        pieces = (min(f.piece_bytes, f.rows * f.row_bytes) for f in self.partitions)
+        return _PIECE_COPIES * max(pieces, default=0)
 
     def spooling(self, folder: Path) -> Self:
         return replace(self, spool=folder)
@@ -49,9 +48,11 @@ class CsvSource(Source):
 
     def read(self, span: Span, workspace: Workspace, labels: Sequence[str]) -> Iterator[Block]:
         names, hive = self.schema.stored_names(labels), self.hive[span.partition.path]
-        for batch, blank in (
-            self._spooled(span, self.spool) if self.spool else self._parsed(span, names)
-        ):
+        if self.spool:
+            batches = spooled(self.spool, span, lambda: self._parsed(span, self.kinds.names))
+        else:
+            batches = self._parsed(span, names)
+        for batch, blank in batches:
             block = to_block(with_hive(batch, hive, names), self.schema, labels, workspace)
             yield replace(block, tally={"rows_blank": blank})
 
@@ -64,23 +65,6 @@ class CsvSource(Source):
         kinds = pa.schema(self.kinds.field(name) for name in names if name in stored)
         for piece in file.pieces(span):
             yield parser.typed(piece.texts, kinds), piece.blank
-
-    def _spooled(self, span: Span, folder: Path) -> Iterator[tuple[pa.RecordBatch, int]]:
-        """Parse on the first pass, keeping the batches; read those on any later one."""
-        name = hashlib.sha256(f"{span.partition.path}:{span.start}".encode()).hexdigest()
-        if (folder / name).exists():
-            with pa.OSFile(str(folder / name)) as kept:
-                for batch, note in pa.ipc.open_stream(kept).iter_batches_with_custom_metadata():
-                    yield batch, int(note[b"blank"])
-            return
-        partial, writer = folder / f"{name}.partial", None
-        with writing_scratch(str(folder.parent)), pa.OSFile(str(partial), "wb") as kept:
-            for batch, blank in self._parsed(span, self.kinds.names):
-                writer = writer or pa.ipc.new_stream(kept, batch.schema)
-                writer.write_batch(batch, {"blank": str(blank)})
-                yield batch, blank
-        if writer:
-            partial.rename(folder / name)
 
 
 def _file(span: Span) -> TextFile:
@@ -98,7 +82,7 @@ def open_source(files: Sequence[Found], request: Request) -> CsvSource:
         headers.add(file.path, header, file.rows)
         partitions.append(file)
 
-    if not any(file.rows for file in partitions):
+    if not any(file.rows for file in partitions) and not request.fitted:
         raise Error(f"{files[0].path} has no rows. Check input.path and input.csv.skip_rows.")
     table = headers.union({key: column.type for key, column in hive.items()})
     # A column whose first cells are all missing is taken for numbers: if it is not, that shows.

@@ -14,7 +14,7 @@ from streampca.core.batch import BadRow
 from streampca.core.grid import KEPT, MASKED, Grid
 from streampca.core.sizes import block_rows
 from streampca.core.workspace import Array, Workspace
-from streampca.sources.base import Block, Partition, Source, Span, check_unchanged
+from streampca.sources.base import Block, Partition, Request, Source, Span, check_unchanged
 from streampca.sources.grids.bands import Bands, Steps
 from streampca.sources.grids.fields import check_weights
 from streampca.sources.grids.packing import Packing, runs_of
@@ -54,6 +54,11 @@ class Stretch(Partition):
     pieces: tuple[Piece, ...]
     n_steps: int
     kept: Array | None  # of the steps, if a selection leaves gaps
+    steps: tuple[int, int] | None = None  # in its array, where that is cut into several
+
+    @property
+    def name(self) -> str:
+        return f"{self.path}[{self.steps[0]}:{self.steps[1]}]" if self.steps else str(self.path)
 
     def check_unchanged(self) -> None:
         for file in {piece.file.path: piece.file for piece in self.pieces}.values():
@@ -109,6 +114,18 @@ class GridSource(Source):
 
     def unmasked_span(self) -> Span | None:
         return Span(self.partitions[0], 0, 1, self._step_rows) if self.seeks_mask else None
+
+    def in_periods(self, request: Request) -> Self:
+        from streampca.sources.grids.periods import periods
+
+        steering = list(request.steering(self.schema.label_names, selects=False))
+        m = len(self.schema.features)
+        own = [
+            each
+            for whole in self.partitions
+            for each in periods(whole, self.schema.samples, m, steering)
+        ]
+        return replace(self, partitions=own)
 
     def keeping(self, seen: Array) -> Self:
         assert isinstance(self.schema.features, Grid)

@@ -41,6 +41,10 @@ class Stored:
         out[...] = self.values(region)
         return True
 
+    def fingerprint(self, axis: int, start: int, stop: int) -> str:
+        """A text that changes with these steps, for a format whose files hold only some."""
+        raise NotImplementedError
+
     def labels(self, region: Region = ()) -> tuple[Array, Attributes]:
         """Read a coordinate as numbers or text, with the attributes that say what they mean."""
         from streampca.sources.grids.packing import Packing, plain_attributes

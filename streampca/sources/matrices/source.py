@@ -59,9 +59,8 @@ class MatrixSource(Source):
 
     @property
     def read_bytes(self) -> int:
-        return max(
-            file.matrix.read_bytes * (1 + (file.columns is not None)) for file in self.partitions
-        )
+        sizes = (f.matrix.read_bytes * (1 + (f.columns is not None)) for f in self.partitions)
+        return max(sizes, default=0)
 
     def prepared(self, often: bool) -> Self:
         files = [replace(f, matrix=f.matrix.prepared(often, self.scratch)) for f in self.partitions]

@@ -64,7 +64,7 @@ class ParquetSource(Source):
 
     @property
     def read_bytes(self) -> int:
-        heights = {high - low for file in self.partitions for low, high in self._bands(file)}
+        heights = {high - low for file in self.partitions for low, high in self._bands(file)} or {0}
         tallest, held = max(heights), max(map(self._held_bytes, heights))
         batch = _BATCH_COPIES * min(self._batch_rows, tallest) * self._row_bytes
         return self.footer_bytes + batch + held

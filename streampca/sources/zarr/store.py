@@ -1,7 +1,9 @@
 """A Zarr group or array, with xarray's conventions for dimensions and fill values."""
 
 import base64
+import itertools
 import struct
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -13,6 +15,7 @@ from streampca.core.workspace import Array, Workspace
 from streampca.errors import reading
 from streampca.sources.grids.stores import Group, Region, Store, Stored, within
 from streampca.sources.zarr.chunks import Chunks, refuse_pickle
+from streampca.storage import locations
 
 _DAMAGE = ValueError, TypeError, KeyError
 
@@ -57,6 +60,17 @@ class ZarrArray(Stored):
         stored = self._chunks.read(index, chunk, workspace)
         out[...] = chunk[inside]
         return stored
+
+    def fingerprint(self, axis: int, start: int, stop: int) -> str:
+        size = self._array.shards or self.chunks
+        across = [range(-(-whole // part)) for whole, part in zip(self.shape, size, strict=True)]
+        across[axis] = range(start // size[axis], -(-stop // size[axis]))
+        states = []
+        for index in itertools.product(*across):
+            path = self._folder / self._array.metadata.encode_chunk_key(index)
+            with reading(path), suppress(FileNotFoundError):
+                states.append((index, locations.fingerprint(path)))
+        return str((states, self._array.fill_value))
 
     @cached_property
     def _chunks(self) -> Chunks:
