@@ -3,8 +3,10 @@
 import json
 import os
 import re
+import sqlite3
 import subprocess
 import sys
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
@@ -39,6 +41,9 @@ def test_an_example_runs(language, code):
     write_table("readings.parquet", columns(sample(300, 4), count=np.arange(300) % 5, **others))
     if "sst" in code:
         climate.by_year(climate.field(240), "archive/{}.nc")
+    if "days/" in code:
+        for day in range(3):
+            write_table(f"days/day={day}/0.parquet", columns(sample(200, 4)))
     if "cells.h5ad" in code:
         genes = pd.DataFrame({"highly_variable": np.arange(90) % 3 > 0}, list(map(str, range(90))))
         write_anndata("cells.h5ad", sparse.random(300, 90, 0.1, "csr", rng=0), var=genes)
@@ -113,3 +118,24 @@ def test_the_monitoring_recipe_passes_a_normal_batch_and_stops_a_faulty_one():
     assert recipe("check", rows[8_000:]) == 0
     assert recipe("check", rows[8_000:] + 3 * np.eye(20)[7]) == 3
     assert set(pd.read_parquet("out/scores.parquet").cause1) == {"c7"}
+
+
+def test_the_nightly_recipe_scores_each_day_once(monkeypatch):
+    monkeypatch.setenv("WAREHOUSE", "sqlite:///warehouse.db")
+    random = np.random.default_rng(0)
+    rows = random.normal(size=(5_000, 8)) @ random.normal(size=(8, 20))
+    table = pd.DataFrame(columns(rows + random.normal(size=rows.shape) / 9))
+    table["day"] = np.repeat([f"2024-01-0{day}" for day in range(1, 6)], 1_000)
+
+    def night(*options):
+        return json.loads(subprocess.check_output([ROOT / "pipelines/nightly.sh", "out", *options]))
+
+    with closing(sqlite3.connect("warehouse.db")) as database:
+        table.to_sql("metrics", database, index=False)
+        assert [night(*o)["rows_read"] for o in (["--as-of", "2024-01-04"], [], [])] == [
+            3_000,
+            1_000,
+            0,
+        ]
+        days = database.execute("select day, count(*) from metric_scores group by day").fetchall()
+    assert days == [("2024-01-04", 1_000), ("2024-01-05", 1_000)]

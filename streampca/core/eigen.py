@@ -39,9 +39,10 @@ def leading(matrix: Array, count: Callable[[Array], int]) -> tuple[Array, Array]
     values = values[::-1].clip(0) * size
     wanted = max(count(values), 1)
     if wanted * _FEW <= m:
-        top = {"select": "i", "select_range": (m - wanted, m - 1), "lapack_driver": "stebz"}
-        _, vectors = scipy.linalg.eigh_tridiagonal(middle, side, **top)
-    else:
+        # Inverse iteration, from the values already known. The matrix is taken as one block.
+        blocks, ends = np.ones(m, np.int32), np.full(m, m, np.int32)
+        vectors, failed = lapack.dstein(middle, side, values[wanted - 1 :: -1] / size, blocks, ends)
+    if wanted * _FEW > m or failed:
         _, vectors = scipy.linalg.eigh_tridiagonal(middle, side, lapack_driver="stevd")
     rows = np.ascontiguousarray(vectors.T[: -wanted - 1 : -1])
     del vectors

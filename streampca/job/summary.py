@@ -121,9 +121,7 @@ def of_input(inputs: Inputs, plan: Plan, tally: Counter[str]) -> Summary:
         "workers": plan.slots,
         "memory": plan.memory,
         "memory_budget": plan.budget.limit,
-        "warnings": list(
-            _input_warnings(account(tally, schema, inputs), inputs.skipped, schema.repeats)
-        ),
+        "warnings": list(_input_warnings(account(tally, schema, inputs), inputs, schema.repeats)),
     }
 
 
@@ -138,12 +136,12 @@ def of_scoring(tally: Counter[str]) -> Summary:
 
 
 def _input_warnings(
-    account: Account, skipped: Sequence[Path] = (), repeats: Sequence[tuple[Path, Path]] = ()
+    account: Account, inputs: Inputs | None = None, repeats: Sequence[tuple[Path, Path]] = ()
 ) -> Iterator[str]:
     tally, gaps = Counter(account.counts), account.missing_cells
     if count := tally["files_skipped"]:
-        names = listing((path.name for path in skipped), 4) or f"{count:,}"
-        yield f"Skipped files that are in no readable format: {names}."
+        names = listing((path.name for path in inputs.skipped), 4) if inputs else f"{count:,}"
+        yield f"Skipped files that are not {inputs.format if inputs else 'data'}: {names}."
     if count := tally["files_repeating"]:
         example = "".join(f", such as {b.name} and {a.name}" for a, b in repeats[:1])
         yield (

@@ -138,7 +138,7 @@ def test_reconstruction_is_on_the_original_grid_with_its_attributes(scores, outp
 def test_a_grid_is_reconstructed_into_any_format():
     sst = field(calendar="360_day")
     run(write(sst, "in.nc"), 52, "s.nc")
-    apply(reconstruct, "s.nc", "r.npy"), apply(commands.reconstruct, "s.nc", "r.parquet")
+    apply(reconstruct, "s.nc", "r.npy"), apply(reconstruct, "s.nc", "r.parquet")
     assert_allclose(np.load("r.npy"), sst)
     assert_allclose(pd.read_parquet("r.parquet")["sst[lat=0, lon=180]"], sst[:, 3, 4])
     run("in.nc", 3, "s.parquet", pca={"center_by": "time.dayofyear"})

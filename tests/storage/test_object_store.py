@@ -178,3 +178,18 @@ def test_mistakes_are_explained(store, bucket):
             run(location, 2, output)
         assert "hunter2" not in str(refusal.value)
     assert not store.exists("no-such-bucket")
+
+
+def test_state_and_a_partitioned_output(store, bucket):
+    job = {"input": {"path": f"{bucket}/in", "partition_by": "day"}, "state": f"{bucket}/state"}
+    job |= {
+        "output": {"path": f"{bucket}/s.parquet", "mode": "partitions"},
+        "pca": {"n_components": 2},
+    }
+    for day, rows in enumerate(np.split(ROWS, 2)):
+        store.put(write_table("day.parquet", columns(rows)), f"{bucket}/in/day={day}/0.parquet")
+        summary = streampca.run(job | {"report": f"{bucket}/r.html", "model": f"{bucket}/m.pca"})
+        assert summary["rows_read"] == summary["rows_scored"] == 10_000
+    assert_allclose(summary["component_variances"], oracle.svd(ROWS)[0][:2])
+    store.get(f"{bucket}/s.parquet", "s.parquet", recursive=True)
+    assert len(read_scores("s.parquet")["q"]) == 20_000

@@ -20,6 +20,7 @@ from streampca.sources.grids.stores import Index, Region, Stored
 
 # A larger band is turned into steps on scratch disk.
 _BAND_BYTES = 96 << 20
+_JOINED_BYTES = 5 << 20  # of small bands that are read together
 
 
 class Steps(NamedTuple):
@@ -153,7 +154,8 @@ class Bands:
 
     @property
     def _band_steps(self) -> int:
-        return max(self._block_steps // self.height, 1) * self.height
+        steps = min(self._block_steps, _JOINED_BYTES // self._step_bytes)
+        return max(steps // self.height, 1) * self.height
 
 
 def cuts(start: int, stop: int, size: int) -> Iterator[tuple[int, int]]:

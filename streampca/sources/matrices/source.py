@@ -8,7 +8,7 @@ import numpy as np
 
 from streampca.core.sparse import Sparse
 from streampca.core.workspace import Array, Workspace
-from streampca.sources.base import Block, Partition, Source, Span
+from streampca.sources.base import Block, Partition, Source, Span, regular_spans
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -65,6 +65,11 @@ class MatrixSource(Source):
     def prepared(self, often: bool) -> Self:
         files = [replace(f, matrix=f.matrix.prepared(often, self.scratch)) for f in self.partitions]
         return replace(self, partitions=files)
+
+    def spans(self, rows: int) -> Iterator[Span]:
+        """Tasks are long here, so a short last one would leave a worker idle."""
+        for file in filter(lambda each: each.rows, self.partitions):
+            yield from regular_spans(file, -(-file.rows // -(-file.rows // rows)))
 
     def read(self, span: Span, workspace: Workspace, labels: Sequence[str]) -> Iterator[Block]:
         file, done, dtype = span.partition, 0, self.schema.dtype
