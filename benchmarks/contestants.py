@@ -1,5 +1,7 @@
 """Each contestant reads, fits, projects, computes q and t2, writes, and returns the variances."""
 
+from functools import partial
+
 import numpy as np
 from threadpoolctl import threadpool_limits
 
@@ -101,18 +103,20 @@ def dask_ml(workload, path, output):
     return _score_in_parallel(reader, output, *solution)
 
 
-def xeofs(workload, path, output):
+def xeofs(workload, path, output, tuned=True):
+    """Tuned, it looks for no gaps and computes once. Otherwise it is as its manual shows."""
     import dask
     import xarray as xr
     import xeofs
 
     if workload.is_grid:
-        return grid_peers.plain(workload, path, output)
+        return (grid_peers.tuned if tuned else grid_peers.plain)(workload, path, output)
     reader = Reader(workload, path)
     coordinates = {"sample": np.arange(reader.rows), "feature": np.arange(workload.features)}
     rows = xr.DataArray(reader.lazy(), coordinates)
     with threadpool_limits(1):
-        fit = xeofs.single.EOF(workload.components, check_nans=False, compute=False, random_state=0)
+        eager = {"check_nans": not tuned, "compute": not tuned}
+        fit = xeofs.single.EOF(workload.components, random_state=0, **eager)
         fit.fit(rows, "sample")
         lazy = (
             rows.mean("sample"),
@@ -166,7 +170,7 @@ def floor(workload, path, output):
         rows = read(start, stop)
         return (rows[low : low + 4096] for low in range(0, len(rows), 4096))
 
-    if reader.rows < workload.features:
+    if workload.features > 10_000:
         raise ValueError("The floor is that of the covariance route, which wide data does not take")
     with threadpool_limits(1):
         _each_span(reader, lambda *span: sum((tile.T @ tile)[0, 0] for tile in tiles(*span)))
@@ -198,7 +202,7 @@ CONTESTANTS = {
     "incremental": sklearn_incremental,
     "dask-ml": dask_ml,
     "xeofs": xeofs,
-    "xeofs-tuned": grid_peers.tuned,
+    "xeofs-plain": partial(xeofs, tuned=False),
     "unmonitored": unmonitored,
     "monitored": monitored,
     "reporting": reporting,

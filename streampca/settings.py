@@ -1,13 +1,9 @@
 """A job's settings: validated once, then passed along as a frozen value."""
 
-import codecs
 import os
 import re
-import reprlib
 from collections.abc import Mapping
-from numbers import Integral, Real
 from typing import Annotated, Any, Literal, Self, TypeVar
-from urllib.parse import urlsplit
 
 from pydantic import (
     AfterValidator,
@@ -19,96 +15,14 @@ from pydantic import (
     PlainValidator,
     SecretStr,
     ValidationError,
-    ValidatorFunctionWrapHandler,
     WrapValidator,
     model_validator,
 )
 from pydantic_core import ErrorDetails
 
+from streampca import values
 from streampca.errors import Error, suggestion
-
-
-def _as_tuple(value: object) -> object:
-    return (value,) if isinstance(value, str | os.PathLike | Real) else value
-
-
-def _as_text(value: object) -> object:
-    return os.fspath(value) if isinstance(value, os.PathLike) else value
-
-
-def _location(path: str) -> str:
-    if "://" not in path:
-        return os.path.expanduser(path)
-    url = urlsplit(path)
-    if url.password or "=" in url.query:
-        raise ValueError(
-            "a URL may not hold a password or a token, since it appears in messages; "
-            "give credentials through the environment"
-        )
-    return url.path if url.scheme == "file" else path
-
-
-def _bounds(value: object) -> object:
-    pair = value if isinstance(value, list | tuple) else (value, value)
-    if len(pair) != 2:
-        raise ValueError("should be one value, or the two ends of a range as in [1980, 2010]")
-    return [None if end is None else str(end) for end in pair]
-
-
-def _character(value: object) -> object:
-    names = {"tab": "\t", "\\t": "\t", "space": " ", "whitespace": " "}
-    return names.get(value, value) if isinstance(value, str) else value
-
-
-def _encoding(name: str) -> str:
-    try:
-        b"".decode(name)
-        return codecs.lookup(name).name
-    except LookupError:
-        raise ValueError("is no known encoding; try utf-8, utf-16, latin-1 or cp1252") from None
-
-
-def _scheduler(name: str) -> str:
-    if name in ("threads", "processes") or re.search(r":\d+$", name) or os.path.isfile(name):
-        return name
-    raise ValueError(
-        "should be threads, processes, a scheduler's address (tcp://host:8786) "
-        "or a scheduler file that exists"
-    )
-
-
-def _standardizing(value: object, validate: ValidatorFunctionWrapHandler) -> Any:
-    try:
-        return validate(value)
-    except ValidationError:
-        raise ValueError("should be true, false or variable") from None
-
-
-def _count_or_share(value: object) -> int | float | None:
-    number = value
-    if isinstance(value, str):
-        try:
-            number = int(value) if value.isdecimal() else float(value)
-        except ValueError:
-            number = False
-    if number is None:
-        return None
-    if isinstance(number, Integral):
-        if int(number) >= 1 and not isinstance(value, bool):
-            return int(number)
-    elif isinstance(number, Real) and 0 < float(number) < 1:
-        return float(number)
-    raise ValueError(
-        f"{reprlib.repr(value)} is neither a count (1 or more) nor a share of the variance "
-        "(between 0 and 1)"
-    )
-
-
-Location = Annotated[str, Field(min_length=1), BeforeValidator(_as_text), AfterValidator(_location)]
-Names = Annotated[tuple[str, ...], BeforeValidator(_as_tuple)]
-Character = Annotated[str, Field(pattern=r"^[\t -~]$"), BeforeValidator(_character)]
-Bounds = Annotated[tuple[str | None, str | None], BeforeValidator(_bounds)]
-Select = dict[str, Bounds]
+from streampca.values import Character, Location, Names, Select
 
 
 class Section(BaseModel):
@@ -133,9 +47,9 @@ class Csv(Section):
 
     delimiter: Character | None = None
     decimal: Literal[".", ","] | None = None
-    thousands: Annotated[str, Field(max_length=1), BeforeValidator(_character)] | None = None
+    thousands: Annotated[str, Field(max_length=1), BeforeValidator(values.character)] | None = None
     quote: Annotated[str, Field(max_length=1)] | None = None
-    encoding: Annotated[str, AfterValidator(_encoding)] = "utf-8"
+    encoding: Annotated[str, AfterValidator(values.encoding_name)] = "utf-8"
     header: bool | None = None
     skip_rows: Annotated[int, Field(ge=0)] | None = None
     total_row: bool | None = None
@@ -179,8 +93,8 @@ class Sql(Section):
     @property
     def place(self) -> str:
         """The database, without its user, password or parameters."""
-        address = self.url.get_secret_value().partition("://")[2].rpartition("@")[2]
-        return self.file or f"{self.driver or self.scheme}://{re.split('[?;]', address)[0]}"
+        plain = re.split(r"[?;&]\w+=", self.url.get_secret_value().partition("://")[2])[0]
+        return self.file or f"{self.driver or self.scheme}://{plain.rpartition('@')[2]}"
 
     @model_validator(mode="after")
     def _check_url(self) -> Self:
@@ -211,7 +125,7 @@ class SqlOutput(Sql):
 class Input(Reading):
     sql: SqlInput | None = None
     partition_by: str | None = None
-    path: Annotated[tuple[Location, ...], BeforeValidator(_as_tuple)] = ()
+    path: Annotated[tuple[Location, ...], BeforeValidator(values.as_tuple)] = ()
     select: Select = {}
     sample_dims: Annotated[Names, Field(min_length=1)] | None = None
     row_weights: str | None = None
@@ -225,10 +139,10 @@ class Input(Reading):
 
 
 class Pca(Section):
-    n_components: Annotated[int | float | None, PlainValidator(_count_or_share)] = 0.95
+    n_components: Annotated[int | float | None, PlainValidator(values.count_or_share)] = 0.95
     center: bool = True
     center_by: str | None = None
-    standardize: Annotated[bool | Literal["variable"], WrapValidator(_standardizing)] = False
+    standardize: Annotated[bool | Literal["variable"], WrapValidator(values.standardizing)] = False
     whiten: bool = False
     normalize: bool = False
     solver: Literal["auto", "covariance", "gram", "krylov"] = "auto"
@@ -296,11 +210,14 @@ class State(Section):
 
 
 class Compute(Section):
-    scheduler: Annotated[str, BeforeValidator(_as_text), AfterValidator(_scheduler)] | None = None
+    scheduler: (
+        Annotated[str, BeforeValidator(values.as_text), AfterValidator(values.scheduler_name)]
+        | None
+    ) = None
     workers: Annotated[int, Field(ge=1)] | None = None
     memory: Annotated[ByteSize, Field(gt=0)] | None = None
     scratch: (
-        Annotated[str, BeforeValidator(_as_text), AfterValidator(os.path.expanduser)] | None
+        Annotated[str, BeforeValidator(values.as_text), AfterValidator(os.path.expanduser)] | None
     ) = None
 
 

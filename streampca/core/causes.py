@@ -16,6 +16,11 @@ class Causes(NamedTuple):
     features: Array  # (n, k), the largest first; -1 where no more have any residual
     shares: Array  # (n, k): of each row's `q`
 
+    def moved(self, start: int, stop: int, to: int) -> "Causes":
+        """Those of the rows from `start` to `stop`, numbered from `to`."""
+        own = slice(*self.rows.searchsorted((start, stop)))
+        return Causes(self.rows[own] + (to - start), self.features[own], self.shares[own])
+
 
 def residuals(batch: Batch, exact: Projection) -> tuple[Array, Array]:
     """Return dense rows' plain scores and residuals, in float64.

@@ -13,7 +13,7 @@ from streampca.core.coordinates import Attributes, Coordinate, Mismatch, check_u
 from streampca.core.schema import Column, Features
 from streampca.core.workspace import Array
 from streampca.errors import Error, listing
-from streampca.settings import Select
+from streampca.values import Select
 
 # What a cell is: a feature, always missing, or outside a selection that is no rectangle.
 KEPT, MASKED, OUTSIDE = range(3)

@@ -23,6 +23,7 @@ from streampca.core.workspace import Array, Workspace
 from streampca.errors import Error
 from streampca.estimator import inputs
 from streampca.estimator.applying import Pick
+from streampca.estimator.attributes import Attributes
 from streampca.estimator.fitting import by_whole_rows, scan_of
 from streampca.estimator.state import State
 from streampca.execution import routes
@@ -59,7 +60,7 @@ _SECTIONS: dict[str, type[Section]] = {
 }
 
 
-class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # type: ignore[misc]
+class PCA(Attributes, ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # type: ignore[misc]
     """Exact PCA of data of any size, as a scikit-learn transformer.
 
     `X` is a path or a list of them; a NumPy, Dask, Zarr or SciPy sparse array; an xarray object
@@ -93,8 +94,6 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # 
     summary_ : dict
         The counts and warnings that a job would report.
     """
-
-    _state: State
 
     def __init__(
         self,
@@ -316,70 +315,6 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # 
         """Write the model as one file, which `streampca.load` and the commands open."""
         model_file.save(self.model_, os.fspath(path))
 
-    @property
-    def model_(self) -> Model:
-        return self._fitted.model
-
-    @property
-    def components_(self) -> Array:
-        return self.model_.components
-
-    @property
-    def explained_variance_(self) -> Array:
-        return self.model_.variances
-
-    @property
-    def explained_variance_ratio_(self) -> Array:
-        return self.model_.shares
-
-    @property
-    def singular_values_(self) -> Array:
-        return np.sqrt(self.model_.variances * (self.model_.margins.weight - 1))
-
-    @property
-    def noise_variance_(self) -> float:
-        return Density.of(self.model_).noise
-
-    @property
-    def mean_(self) -> Array:
-        return np.asarray(self.model_.margins.mean[0] * self.model_.recipe.pca.center)
-
-    @property
-    def scale_(self) -> Array:
-        return self.model_.scale
-
-    @property
-    def q_limit_(self) -> float:
-        return self.model_.limits.q
-
-    @property
-    def t2_limit_(self) -> float:
-        return self.model_.limits.t2
-
-    @property
-    def n_components_(self) -> int:
-        return self.model_.n_components
-
-    @property
-    def n_samples_(self) -> int:
-        return self._fitted.margins.count
-
-    @property
-    def n_features_in_(self) -> int:
-        return len(self._fitted.recipe.features)
-
-    @property
-    def feature_names_in_(self) -> Array:
-        features = self._fitted.recipe.features
-        if not features.named:
-            raise AttributeError("This PCA was fitted on features without names.")
-        return np.array(features.names(), object)
-
-    @property
-    def summary_(self) -> dict[str, Any]:
-        state = self._fitted
-        return summary.of_model(state.model) | summary.of_rows(state.tally, state.recipe.features)
-
     def get_feature_names_out(self, input_features: Sequence[str] | None = None) -> Array:
         """Name the scores as scikit-learn does: pca0, pca1, …"""
         # A table's keys and excluded columns are among its input names, but are no features.
@@ -406,17 +341,6 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # 
         tags.input_tags.sparse = True
         tags.input_tags.allow_nan = self.missing != "error"
         return tags
-
-    @property
-    def _n_features_out(self) -> int:
-        return self.n_components_
-
-    @property
-    def _fitted(self) -> State:
-        try:
-            return self._state
-        except AttributeError:
-            raise NotFittedError("This PCA is not fitted yet. Call fit first.") from None
 
     def _job(self) -> Job:
         given = {key: value for key, value in vars(self).items() if value is not None}

@@ -2,13 +2,13 @@
 
 from collections import Counter
 from dataclasses import dataclass, replace
-from functools import lru_cache
 from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
 
 from streampca.core import digest
 from streampca.core.batch import Batch
+from streampca.core.causes import Causes
 from streampca.core.digest import Digest, Row, Ruler
 from streampca.core.schema import Features
 from streampca.core.scoring import Scored, Scorer
@@ -64,7 +64,6 @@ class Watcher:
     def __init__(self, watch: Watch, workspace: Workspace) -> None:
         self._watch, self._partitions = watch, dict[str, Counter[str]]()
         self._digest = Digest.empty() if watch.ruler else None
-        self._name = lru_cache(1 << 14)(watch.features.name)
         self._stretches: list[Array] = []
         self._suspects: list[_Suspect] = []
         self._marks: list[tuple[Array, pa.RecordBatch]] = []
@@ -100,13 +99,13 @@ class Watcher:
                 self._next_mark = self._rows + int(which[-1]) + step
         self._rows += n
 
-    def causes(self, batch: Batch, scored: Scored) -> "pa.RecordBatch | None":
-        if not (watch := self._watch).causes:
-            return None
-        from streampca.sinks.causes import cause_columns
-
-        found = watch.scorer.causes(batch, np.flatnonzero(scored.outlier), watch.causes)
-        return cause_columns(found, len(scored.q), self._name, scored.q.dtype)
+    def causes(self, batch: Batch, scored: Scored) -> Causes | None:
+        count = self._watch.causes
+        return (
+            self._watch.scorer.causes(batch, np.flatnonzero(scored.outlier), count)
+            if count
+            else None
+        )
 
     def findings(self) -> Findings:
         partitions = {name: _trimmed(counts) for name, counts in self._partitions.items()}
@@ -147,7 +146,10 @@ class Watcher:
             )
 
     def _described(self, suspect: _Suspect) -> list[Row]:
-        which, name = np.flatnonzero(suspect.severities >= self._threshold), self._name
+        which, name = (
+            np.flatnonzero(suspect.severities >= self._threshold),
+            self._watch.features.name,
+        )
         _, features, shares = self._watch.scorer.causes(suspect.batch, which, _CAUSES)
         keys = _texts(suspect.keys, len(suspect.numbers))
         return [

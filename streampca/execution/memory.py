@@ -17,10 +17,10 @@ _LIBRARY_BYTES = {
     "zarr": 12e6,
     "hdf5": 16e6,
     "arrow": 24e6,
-    "tables": 70e6,
+    "tables": 58e6,
     "client": 70e6,
     "driver": 20e6,
-    "duckdb": 230e6,
+    "duckdb": 35e6,
 }
 _TABLE_SINK_BYTES, _ARRAY_SINK_BYTES = 24_000_000, 4_000_000
 _POOLING_BYTES = 8_000_000
@@ -139,6 +139,17 @@ class Footprint:
             self._many_components(d),
         )
 
+    def comparing(self, d: int, moments: bool) -> Demand:
+        """The model beside the previous one."""
+        m = self.n_features
+        held = (
+            8 * m * m * moments
+            + 32 * m * d
+            + 2 * self._margin_bytes(1)
+            + self._sample_bytes * moments
+        )
+        return Demand(held, 0, 0, *self._many_components(d))
+
     def reporting(self, d: int) -> Demand:
         held = 40 * self.n_features * d + self._margin_bytes(1)
         return Demand(_REPORT_BYTES + held, 0, 0, "Drawing the report", "remove the report")
@@ -156,6 +167,8 @@ class Footprint:
             stages.append(self.recovering(n, 1, d))
         else:
             stages = [self.margins(), self.iterating(1, d)]
+        if self.request.job.model:
+            stages.insert(1, self.comparing(d, solver == "covariance"))
         stages += [self.reporting(d)] * bool(self.request.job.report)
         scoring = (self.applying(1, d, solver == "covariance", each) for each in (wide, dtype))
         return stages + list(scoring) * scores
@@ -223,4 +236,9 @@ def process_bytes(source: Source, request: Request) -> float:
         or bool(job.output.sql and job.output.sql.scheme == "duckdb"),
         "client": any(map(is_remote, [*job.input.path, output, job.model, job.state.path])),
     }
-    return sum(size for name, size in _LIBRARY_BYTES.items() if used[name])
+    total = sum(size for name, size in _LIBRARY_BYTES.items() if used[name])
+    if used["duckdb"]:
+        from streampca.storage.databases import engine_bytes
+
+        total += engine_bytes(job.compute)
+    return total

@@ -37,7 +37,7 @@ class Catalogue:
         self._fingerprints = {member.name: member.fingerprint for member in members}
         try:
             self.periods = periods_of(members, by, state.is_ordered)
-            self.fitted, self.scored = window(self.periods, state)
+            self.fitted, self.scored, self.absent = window(self.periods, state, not request.fitted)
         except Error:
             self.close()
             raise

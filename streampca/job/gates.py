@@ -19,12 +19,19 @@ def tripped(job: Job, source: Source, counts: dict[str, Counter[str]]) -> Iterat
     sizes = Counter[str](dict.fromkeys(map(str, source.schema.empty), 0))
     for partition in source.partitions:
         sizes[gate_name(partition)] += partition.rows
-    for name, size in sizes.items():
+    for name, size in (sizes or {"The input": 0}).items():
         if name in counts:
             yield from _of_partition(monitor, name, counts[name], source)
         elif not (size and has_selection) and monitor.max_missing_rate not in (None, 1):
             problem = f"has no rows, so every feature is missing: {source.schema.features}"
             yield _gate("max_missing_rate", monitor, name, 1.0, problem)
+
+
+def of_absence(job: Job, absent: str | None) -> list[Tripped]:
+    """Without this, the day before would be judged in place of one that never arrived."""
+    if absent is None or job.monitor.max_missing_rate in (None, 1):
+        return []
+    return [_gate("max_missing_rate", job.monitor, absent, 1.0, "has no partition, and so no rows")]
 
 
 def of_drift(job: Job, angle: float | None, problem: str = "") -> list[Tripped]:

@@ -1,7 +1,6 @@
 """Fitting from stored summaries, reading only the partitions that have none."""
 
 import hashlib
-import logging
 from collections import Counter
 from collections.abc import Sequence
 
@@ -22,8 +21,6 @@ from streampca.job.catalogue import Catalogue
 from streampca.job.periods import Period
 from streampca.sources.base import Request
 from streampca.storage.state import StateFolder, Stored, digest
-
-log = logging.getLogger("streampca")
 
 
 class Incremental:
@@ -47,6 +44,12 @@ class Incremental:
         stored = self._folder.names()
         self.read = [p for p in self._catalogue.fitted if self._names[p.name] not in stored]
         source = self._catalogue.source(self.read)
+        if source.schema.features != self._features:
+            raise Error(
+                f"The files disagree: the first has the features {self._features}, but with the "
+                "new "
+                f"ones they are {source.schema.features}. Name them in input.columns."
+            )
         return plan_fit(
             source, self._request, source.rows, rereadable=False, apart=self._summary_of_members()
         )
@@ -77,23 +80,20 @@ class Incremental:
 
     def unscored(self, output: str, has_rows: bool) -> Sequence[Period]:
         """The partitions that an output lacks, or holds in an older form."""
-        done = self._folder.notes().get("scored", {}) if has_rows else {}
-        marks = (
-            set(done.get("partitions", ()))
-            if done.get("output") == self._output_key(output)
-            else set()
-        )
+        marks = self._marks(output) if has_rows else set()
         return [
             period for period in self._catalogue.scored if self._names[period.name] not in marks
         ]
 
     def mark_scored(self, output: str, owed: Sequence[Period]) -> None:
         """Once the output is published, it holds every partition but those still `owed`."""
-        done, key = self._folder.notes().get("scored", {}), self._output_key(output)
-        marks = set(done.get("partitions", ())) if done.get("output") == key else set()
-        marks |= {self._names[period.name] for period in self._catalogue.scored}
+        marks = self._marks(output) | {self._names[each.name] for each in self._catalogue.scored}
         marks = (marks & set(self._names.values())) - {self._names[period.name] for period in owed}
-        self._folder.note(scored={"output": key, "partitions": sorted(marks)})
+        self._folder.note(scored={"output": self._output_key(output), "partitions": sorted(marks)})
+
+    def _marks(self, output: str) -> set[str]:
+        done = self._folder.notes().get("scored", {})
+        return set(done["partitions"]) if done.get("output") == self._output_key(output) else set()
 
     def _output_key(self, output: str) -> str:
         job = self._request.job
@@ -111,14 +111,12 @@ class Incremental:
 
     def _merged(self) -> Stored | None:
         """The last run's total is kept, so that adding to it need not load every summary."""
-        folder, names = (
-            self._folder,
-            [self._names[period.name] for period in self._catalogue.fitted],
-        )
+        folder, fitted = self._folder, self._catalogue.fitted
+        names = [self._names[period.name] for period in fitted]
         earlier, whole = folder.notes().get("merged", []), digest(sorted(names))
-        parts = names
-        if earlier and set(earlier) <= set(names) and digest(sorted(earlier)) in folder.names():
-            parts = [digest(sorted(earlier)), *(name for name in names if name not in set(earlier))]
+        parts, known = names, set(earlier)
+        if earlier and known <= set(names) and digest(sorted(earlier)) in folder.names():
+            parts = [digest(sorted(earlier)), *(name for name in names if name not in known)]
         total: Stored | None = None
         with one_blas_thread():
             for name in parts:

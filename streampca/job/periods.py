@@ -11,7 +11,7 @@ from natsort import natsort_keygen
 
 from streampca.errors import Error, listing, suggestion
 from streampca.settings import State
-from streampca.sources.paths import Found
+from streampca.sources.paths import HIVE_NULL, Found
 from streampca.storage.state import digest
 
 _ISO_DATE = re.compile(r"(?<!\d)(\d{4})([-_]?)(0[1-9]|1[0-2])\2(0[1-9]|[12]\d|3[01])(?!\d)")
@@ -75,9 +75,10 @@ def hive_value(file: Found, by: str | None) -> str | None:
 class Window(NamedTuple):
     fitted: Sequence[Period]
     scored: Sequence[Period]
+    absent: str | None  # the day that was to be held out, if it is not there
 
 
-def window(periods: Sequence[Period], state: State) -> Window:
+def window(periods: Sequence[Period], state: State, fits: bool) -> Window:
     if state.as_of is not None:
         earlier = [period for period in periods if _is_by(period, state.as_of)]
         if periods and not earlier:
@@ -85,29 +86,38 @@ def window(periods: Sequence[Period], state: State) -> Window:
                 f"No partition is as early as {state.as_of}: the first is {periods[0].name}."
             )
         periods = earlier
-    if len(periods) <= state.holdout and state.holdout:
+    if len(periods) <= state.holdout and state.holdout and fits:
         raise Error(
             f"state.holdout is {state.holdout}, which leaves nothing to fit of the partitions "
             f"{listing(period.name for period in periods) or '(none)'}. Lower it, or set "
             "input.partition_by."
         )
-    fitted = periods[: len(periods) - state.holdout]
+    fitted = periods[: max(len(periods) - state.holdout, 0)]
     scored = periods[len(fitted) :] if state.holdout else periods
-    return Window(fitted[-(state.last_partitions or 0) :], scored)
+    absent = state.holdout and state.as_of and periods and not _is_at(periods[-1], state.as_of)
+    return Window(fitted[-(state.last_partitions or 0) :], scored, state.as_of if absent else None)
 
 
 def _rank(value: Any) -> tuple[Any, ...]:
-    if value is None or value == "__HIVE_DEFAULT_PARTITION__":
+    if value is None or value == HIVE_NULL:
         return (0,)
     if isinstance(value, str):
         return (1, float(value)) if re.fullmatch(r"-?\d+(\.\d+)?", value) else (2, _natural(value))
     return (2, _natural(str(value))) if isinstance(value, date) else (1, value)
 
 
+def _is_at(period: Period, as_of: str) -> bool:
+    if wanted := _ISO_DATE.match(as_of):
+        return wanted.group(1, 3, 4) in (
+            own.group(1, 3, 4) for own in _ISO_DATE.finditer(period.name)
+        )
+    return _rank(period.value) == _rank(as_of)
+
+
 def _is_by(period: Period, as_of: str) -> bool:
     """A day includes its hours. A file's day is the last date in its path."""
     value, wanted = period.value, _ISO_DATE.match(as_of)
-    if value is None and "=" in period.name and "/" not in period.name:
+    if period.name.endswith(("=None", f"={HIVE_NULL}")):  # A null comes before every value.
         return True
     dates = list(_ISO_DATE.finditer(period.name if value is None else str(value)))
     if wanted and dates:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from streampca.core.digest import Digest
 from streampca.core.model import Model
+from streampca.core.schema import Features
 from streampca.errors import Error
 from streampca.execution.plan import Plan
 from streampca.job.periods import CALENDAR_KEYS
@@ -44,6 +45,7 @@ class PendingOutput:
         model_id: str,
         lengths: tuple[int, ...] = (),
         causes: int = 0,
+        features: Features | None = None,
     ) -> Sink:
         """Raises if the format cannot hold these variables beside the keys."""
         schema = plan.source.schema
@@ -62,9 +64,11 @@ class PendingOutput:
             partition_by=self.partition_by,
         )
         if causes:
-            from streampca.sinks.causes import cause_schema
+            from streampca.sinks.causes import CauseColumns
 
-            layout = replace(layout, causes=cause_schema(causes, schema.dtype))
+            layout = replace(
+                layout, causes=CauseColumns(causes, schema.dtype, features or schema.features)
+            )
         sink = self.format(self.staged.path, self.staged.target, layout)
         sink.check()
         return sink
@@ -120,9 +124,12 @@ def _output(stack: ExitStack, request: Request, hive_keys: list[str]) -> Pending
         )
     if output.sql:
         from streampca.sinks.sql import SqlSink, StagedTable
+        from streampca.storage.databases import within_budget
 
         table = StagedTable(
-            output.sql, stack.enter_context(scratch(job.compute.scratch)) / "rows", by
+            within_budget(output.sql, job.compute),
+            stack.enter_context(scratch(job.compute.scratch)) / "rows",
+            by,
         )
         return PendingOutput(table, SqlSink, request, by, table.check_replaceable(job.input.sql))
     format = sink_type(output.name)

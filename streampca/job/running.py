@@ -133,6 +133,8 @@ def run(job: Job, report: str | None) -> Summary:
             return described | {"model": rejected, "output": None, "report": None}
         if job.scores and not outcome:
             described |= summary.of_scoring(Counter())
+        if job.scores and rows.catalogue:
+            described["gates"] += gates.of_absence(job, rows.catalogue.absent)
         claims.publish(model, described, outcome and outcome.digest, scored=bool(outcome))
         if job.model and model_file.is_model(stale := locate(f"{job.model}.rejected")):
             stale.unlink()

@@ -94,10 +94,9 @@ def write_rows(
     """Transform every row into the staged output. `lengths` spare a pass to count them."""
     if output and output.must_count(scan.plan.source) and not lengths:
         lengths = passes.lengths(scan)
+    causes, features = watch.causes if watch else 0, model.recipe.features
     sink = (
-        output.sink(scan.plan, variables, model.id, lengths, watch.causes if watch else 0)
-        if output
-        else None
+        output.sink(scan.plan, variables, model.id, lengths, causes, features) if output else None
     )
     plan = scan.plan
     demand = applying(plan.footprint, model) if plan.choice else plan.stages[0]

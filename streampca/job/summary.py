@@ -132,7 +132,12 @@ def of_rows(tally: Counter[str], features: Features) -> Summary:
 
 
 def of_scoring(tally: Counter[str]) -> Summary:
-    return {"rows_scored": tally["rows"] - tally["rows_dropped"], "outliers": tally["outliers"]}
+    return {
+        "rows_scored": tally["rows"] - tally["rows_dropped"],
+        "rows_unscored": tally["rows_dropped"],
+        "rows_scored_imputed": tally["rows_imputed"],
+        "outliers": tally["outliers"],
+    }
 
 
 def _input_warnings(

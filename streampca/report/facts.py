@@ -37,7 +37,8 @@ def facts(model: Model, summary: Mapping[str, Any]) -> dict[str, Any]:
         }
         for k in counts
     ]
-    scored = {key: summary[key] for key in _FATES if key in summary and "rows_scored" in summary}
+    scored = {"rows_dropped": summary.get("rows_unscored", 0)}
+    scored["rows_imputed"] = summary.get("rows_scored_imputed", 0)
     return {
         "model": model,
         "lines": lines,
@@ -45,7 +46,7 @@ def facts(model: Model, summary: Mapping[str, Any]) -> dict[str, Any]:
         "kept_size": size_text(_numbers(n, m, d) * itemsize),
         "saved": 1 - _numbers(n, m, d) / (n * m),
         "fitted_rows": _fates(model.account.counts),
-        "scored_rows": _fates(scored | {"rows_read": 0}),
+        "scored_rows": _fates(scored),
         "gaps": listing(
             (
                 f"{name} ({count:,})"

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
 import numpy as np
 
+from streampca.core.causes import Causes
 from streampca.core.coordinates import Attributes, Coordinate
 from streampca.core.schema import Column
 from streampca.core.workspace import Array, Workspace
@@ -17,6 +18,8 @@ from streampca.sources.base import Samples
 
 if TYPE_CHECKING:
     import pyarrow as pa
+
+    from streampca.sinks.causes import CauseColumns
 
 
 @dataclass(frozen=True)
@@ -47,7 +50,7 @@ class Layout:
     # estimates, unless the sink `needs_counts`
     model_id: str
     nullable: bool = False  # a row of NaN stands for one that was not scored
-    causes: "pa.Schema | None" = None  # columns that follow the variables
+    causes: "CauseColumns | None" = None  # they follow the variables
     partition_by: str | None = None  # partitions are replaced singly, so each row names its model
 
     @property
@@ -64,7 +67,7 @@ class Results(NamedTuple):
 
     values: Sequence[Array]  # one for each variable
     keys: "pa.RecordBatch | None"
-    causes: "pa.RecordBatch | None" = None
+    causes: Causes | None = None
 
 
 @dataclass(frozen=True)

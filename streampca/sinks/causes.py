@@ -1,47 +1,50 @@
 """Outliers' causes as columns, which are null in every other row."""
 
-from collections.abc import Callable
-from functools import cache
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
 
 from streampca.core.causes import Causes
 from streampca.core.native import compiled
+from streampca.core.schema import Features
 from streampca.core.workspace import Array
 
 
-@cache
-def cause_schema(count: int, dtype: np.dtype) -> pa.Schema:
-    kinds = {"": pa.string(), "_share": pa.from_numpy_dtype(dtype)}
-    return pa.schema(
-        (f"cause{k + 1}{end}", kind) for k in range(count) for end, kind in kinds.items()
-    )
+@dataclass(frozen=True)
+class CauseColumns:
+    count: int
+    dtype: np.dtype
+    features: Features
 
+    @cached_property
+    def schema(self) -> pa.Schema:
+        kinds = {"": pa.string(), "_share": pa.from_numpy_dtype(self.dtype)}
+        numbers = range(1, self.count + 1)
+        return pa.schema((f"cause{k}{end}", kind) for k in numbers for end, kind in kinds.items())
 
-def cause_columns(
-    causes: Causes, n_rows: int, name: Callable[[int], str], dtype: np.dtype
-) -> pa.RecordBatch:
-    """Built from buffers, so that the many rows without a cause cost next to nothing."""
-    count, present = causes.features.shape[1], np.unique(causes.features[causes.features >= 0])
-    names = [name(j).encode() for j in present.tolist()]
-    ends = np.cumsum([0, *map(len, names)])
-    valid, offsets = (
-        np.zeros((count, -(-n_rows // 8)), np.uint8),
-        np.empty((count, n_rows + 1), np.int32),
-    )
-    letters = np.empty((count, len(causes.rows) * max(map(len, names), default=0)), np.uint8)
-    shares = np.empty((count, n_rows), dtype)
-    table = np.frombuffer(b"".join(names), np.uint8)
-    rows, features, own = causes
-    _spell(rows, features, own, present, ends, table, valid, offsets, letters, shares)
+    def arrays(self, parts: Sequence[Causes], n_rows: int) -> list[pa.Array]:
+        """Built from buffers, so that the many rows without a cause cost next to nothing."""
+        count, (rows, features, own) = self.count, map(np.concatenate, zip(*parts, strict=True))
+        present = np.flatnonzero(np.bincount(features[features >= 0]))
+        names = [self.features.name(j).encode() for j in present.tolist()]
+        ends, table = np.cumsum([0, *map(len, names)]), np.frombuffer(b"".join(names), np.uint8)
+        valid = np.zeros((count, -(-n_rows // 8)), np.uint8)
+        offsets, shares = (
+            np.empty((count, n_rows + 1), np.int32),
+            np.empty((count, n_rows), self.dtype),
+        )
+        letters = np.empty((count, len(rows) * max(map(len, names), default=0)), np.uint8)
+        _spell(rows, features, own, present, ends, table, valid, offsets, letters, shares)
 
-    schema, columns = cause_schema(count, dtype), []
-    for buffers in zip(valid, offsets, letters, shares, strict=True):
-        bitmap, *texts, numbers = map(pa.py_buffer, buffers)
-        columns.append(pa.Array.from_buffers(schema[0].type, n_rows, [bitmap, *texts]))
-        columns.append(pa.Array.from_buffers(schema[1].type, n_rows, [bitmap, numbers]))
-    return pa.RecordBatch.from_arrays(columns, schema=schema)
+        columns = []
+        for buffers in zip(valid, offsets, letters, shares, strict=True):
+            bitmap, *texts, numbers = map(pa.py_buffer, buffers)
+            columns.append(pa.Array.from_buffers(pa.string(), n_rows, [bitmap, *texts]))
+            columns.append(pa.Array.from_buffers(self.schema[1].type, n_rows, [bitmap, numbers]))
+        return columns
 
 
 @compiled()

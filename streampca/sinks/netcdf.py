@@ -62,7 +62,7 @@ def netcdf_at(path: Path, model_id: str) -> Iterator[Path]:
     with scratch(None) if is_remote(path) else nullcontext(path.parent) as folder:
         local = folder / path.name
         yield local
-        with h5py.File(local, "r+", locking=False) as file:
+        with h5py.File(local, "r+") as file:
             file.attrs.update({MODEL_ID: model_id, STAMP: "/".join(file)})
         if is_remote(path):
             with local.open("rb") as content, open_file(path, "wb", local.stat().st_size) as copy:

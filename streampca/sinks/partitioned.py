@@ -16,7 +16,7 @@ from streampca.errors import Error, listing
 from streampca.sinks.base import Results
 from streampca.sinks.parquet import ParquetSink
 from streampca.sinks.tables import arrow_schema, tables
-from streampca.sources.hive import NULL
+from streampca.sources.paths import HIVE_NULL
 from streampca.storage.locations import children, is_remote, open_file, store_of
 
 
@@ -70,7 +70,7 @@ class PartitionedSink(ParquetSink):
             for start, stop in pairwise([0, *(np.flatnonzero(np.diff(codes)) + 1), len(codes)]):
                 value = values[start].as_py()
                 yield (
-                    f"{self._prefix}={NULL if value is None else quote(str(value), safe='')}",
+                    f"{self._prefix}={HIVE_NULL if value is None else quote(str(value), safe='')}",
                     rest[start:stop],
                 )
 

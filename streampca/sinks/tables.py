@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 import pyarrow as pa
 
+from streampca.core.causes import Causes
 from streampca.core.clock import Clock
 from streampca.core.schema import Column
 from streampca.core.workspace import Array, Workspace
@@ -29,7 +30,10 @@ def _result_fields(layout: Layout) -> list[pa.Field]:
         pa.field(column.name, _arrow_type(column, variable.dtype), nullable=layout.nullable)
         for variable in layout.variables
         for column in variable.columns
-    ] + [*(layout.causes or ()), *[pa.field(MODEL_ID, pa.string())] * bool(layout.partition_by)]
+    ] + [
+        *(layout.causes.schema if layout.causes else ()),
+        *[pa.field(MODEL_ID, pa.string())] * bool(layout.partition_by),
+    ]
 
 
 def arrow_schema(layout: Layout) -> pa.Schema:
@@ -45,7 +49,7 @@ def tables(layout: Layout, results: Iterable[Results], workspace: Workspace) -> 
     capacity = max(min(most, max(layout.longest_part, 1_024), 1 << 18), 1)
     buffers = [_buffer(variable, capacity, workspace) for variable in variables]
     keys: list[pa.RecordBatch] = []
-    causes: list[pa.RecordBatch] = []
+    causes: list[Causes] = []
     filled = key_bytes = 0
 
     def table() -> pa.Table:
@@ -54,7 +58,7 @@ def tables(layout: Layout, results: Iterable[Results], workspace: Workspace) -> 
         nulls = np.isnan(buffers[0][:filled, 0]) if layout.nullable else None
         for variable, buffer in zip(variables, buffers, strict=True):
             columns.extend(_arrays(variable, buffer[:filled], nulls))
-        columns += pa.Table.from_batches(causes).columns if causes else []
+        columns += layout.causes.arrays(causes, filled) if layout.causes else []
         columns += [pa.repeat(layout.model_id, filled)] if layout.partition_by else []
         return pa.Table.from_arrays(columns, schema=schema)
 
@@ -68,7 +72,7 @@ def tables(layout: Layout, results: Iterable[Results], workspace: Workspace) -> 
                 keys.append(own_keys.slice(start, n))
                 key_bytes += keys[-1].nbytes
             if own_causes is not None:
-                causes.append(own_causes.slice(start, n))
+                causes.append(own_causes.moved(start, start + n, filled))
             start, filled = start + n, filled + n
             if filled == capacity or key_bytes >= _TABLE_BYTES:
                 yield table()

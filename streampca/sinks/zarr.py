@@ -19,6 +19,7 @@ from typing import IO, Any, NamedTuple
 import numpy as np
 import zarr
 
+from streampca.core.causes import Causes
 from streampca.core.coordinates import Coordinate
 from streampca.core.workspace import Workspace
 from streampca.sinks.base import Results, Sink, Variable, refuse_collisions
@@ -26,6 +27,7 @@ from streampca.storage.locations import make_folder, open_file, remove_tree
 from streampca.storage.stamps import MODEL_ID, STAMP
 
 _CHUNK_BYTES = 4 << 20
+_CAUSE_ROWS = 1 << 16  # spelt out at once, since each call costs far more than each row
 _PIECES = ".pieces"
 
 
@@ -57,7 +59,7 @@ class ZarrSink(Sink):
         layout = self.layout
         taken = [name for variable in layout.variables for name in (variable.name, *variable.dims)]
         taken += [each.name for variable in layout.variables for each in variable.coordinates]
-        taken += layout.causes.names if layout.causes else []
+        taken += layout.causes.schema.names if layout.causes else []
         renamed = [
             array.name for array in self._arrays[len(self._arrays) - len(self._growing_keys) :]
         ]
@@ -91,30 +93,29 @@ class ZarrSink(Sink):
         make_folder(self.path / _PIECES)
 
     def write(self, part: int, results: Iterable[Results], workspace: Workspace) -> None:
-        size, row = self._chunk_rows, self.layout.edges[part]
+        layout = self.layout
+        named = layout.causes.schema.names if layout.causes else []
         with ExitStack() as stack:
-            files: list[IO[bytes]] = []
+            writer = _ChunkWriter(
+                self, part, [a for a in self._arrays if a.name not in named], stack
+            )
+            late = _ChunkWriter(self, part, [a for a in self._arrays if a.name in named], stack)
+            waiting: list[Causes] = []
+
+            def write_causes() -> None:
+                if layout.causes and waiting:
+                    columns = layout.causes.arrays(waiting, writer.row - late.row)
+                    late.write(_stored_values(columns, layout.causes.schema))
+                    waiting.clear()
+
             for values, keys, causes in results:
-                columns = [*values, *self._column_values(causes, self.layout.causes or ())]
-                columns += self._column_values(keys, self._growing_keys)
-                while len(columns[0]):
-                    if not files or row % size == 0:
-                        stack.close()
-                        files = [
-                            stack.enter_context(self._opened(a, row, part)) for a in self._arrays
-                        ]
-                    n = min(size - row % size, len(columns[0]))
-                    for array, file, column in zip(self._arrays, files, columns, strict=True):
-                        own = (
-                            column[-row % array.every : n : array.every]
-                            if array.every > 1
-                            else column[:n]
-                        )
-                        file.write(_encoded(own, array.dtype))
-                    columns, row = [column[n:] for column in columns], row + n
-            if files and row == self.layout.rows:
-                for array, file in zip(self._arrays, files, strict=True):
-                    file.write(bytes(-row % size // array.every * _blank_bytes(array)))
+                if causes:
+                    waiting.append(causes.moved(0, len(values[0]), writer.row - late.row))
+                own = [keys[field.name] for field in self._growing_keys] if keys is not None else []
+                writer.write([*values, *_stored_values(own, self._growing_keys)])
+                if writer.row - late.row >= _CAUSE_ROWS:
+                    write_causes()
+            write_causes()
 
     def joins(self) -> Sequence[Callable[[], None]]:
         size, writers = self._chunk_rows, dict[int, list[int]]()
@@ -180,17 +181,9 @@ class ZarrSink(Sink):
         dtype, text = self.layout.variables[0].dtype, np.dtype(np.dtypes.StringDType())
         causes = (
             Variable(f.name, text if f.type == "string" else dtype, ())
-            for f in self.layout.causes or ()
+            for f in (self.layout.causes.schema if self.layout.causes else ())
         )
         return [*map(stored, (*self.layout.variables, *causes)), *keys]
-
-    @staticmethod
-    def _column_values(batch: Any, fields: Iterable[Any]) -> list[Any]:
-        if batch is None:
-            return []
-        from streampca.sinks.zarr_keys import stored_values
-
-        return [stored_values(batch[field.name], field) for field in fields]
 
     def _opened(self, array: _Stored, row: int, part: int) -> IO[bytes]:
         """Open the file for a part's rows of the chunk that holds `row`."""
@@ -216,6 +209,37 @@ class ZarrSink(Sink):
                 for part in parts:
                     with open_file(self._piece(array, chunk, part)) as piece:
                         shutil.copyfileobj(piece, file, _CHUNK_BYTES)
+
+
+class _ChunkWriter:
+    """Streams one part's rows of some arrays, from each chunk's file on to the next's."""
+
+    def __init__(self, sink: ZarrSink, part: int, arrays: list[_Stored], stack: ExitStack) -> None:
+        self._sink, self._part, self._arrays = sink, part, arrays
+        self._stack, self._files = stack.enter_context(ExitStack()), list[IO[bytes]]()
+        self.row = sink.layout.edges[part]
+
+    def write(self, columns: list[Any]) -> None:
+        sink, size, done = self._sink, self._sink._chunk_rows, 0
+        while n := min(size - self.row % size, len(columns[0]) - done):
+            if not self._files or self.row % size == 0:
+                self._stack.close()
+                opened = (sink._opened(array, self.row, self._part) for array in self._arrays)
+                self._files = list(map(self._stack.enter_context, opened))
+            for array, file, column in zip(self._arrays, self._files, columns, strict=True):
+                own = column[done + -self.row % array.every : done + n : array.every]
+                file.write(_encoded(own, array.dtype))
+                if self.row + n == sink.layout.rows:
+                    file.write(bytes(-(self.row + n) % size // array.every * _blank_bytes(array)))
+            done, self.row = done + n, self.row + n
+
+
+def _stored_values(columns: Sequence[Any], fields: Iterable[Any]) -> list[Any]:
+    if not columns:
+        return []
+    from streampca.sinks.zarr_keys import stored_values
+
+    return list(map(stored_values, columns, fields))
 
 
 def _encoded(values: Any, dtype: np.dtype) -> memoryview:

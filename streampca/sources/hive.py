@@ -8,10 +8,8 @@ from itertools import compress
 import pyarrow as pa
 
 from streampca.errors import Error, listing
-from streampca.settings import Select
-from streampca.sources.paths import Found
-
-NULL = "__HIVE_DEFAULT_PARTITION__"
+from streampca.sources.paths import HIVE_NULL, Found
+from streampca.values import Select
 
 
 def hive_table(files: Sequence[Found]) -> dict[str, pa.Array]:
@@ -55,11 +53,11 @@ def within(files: list[Found], select: Select) -> list[Found]:
 
 
 def _typed(texts: list[str]) -> pa.Array:
-    present = [text for text in texts if text != NULL]
+    present = [text for text in texts if text != HIVE_NULL]
     for parse in (int, date.fromisoformat):
         with suppress(ValueError, OverflowError):
             values = {text: parse(text) for text in present}
             # Only where nothing is lost: a store called 007 stays text.
             if values and all(str(value) == text for text, value in values.items()):
                 return pa.array([values.get(text) for text in texts])
-    return pa.array([None if text == NULL else text for text in texts], pa.string())
+    return pa.array([None if text == HIVE_NULL else text for text in texts], pa.string())

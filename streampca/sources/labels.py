@@ -14,9 +14,9 @@ from streampca.core.batch import BadRow, Groups
 from streampca.core.clock import NOT_A_TIME, SEASONS, Clock
 from streampca.core.workspace import Array
 from streampca.errors import Error, suggestion
-from streampca.settings import Select
 from streampca.sources.base import attributes_of, group_column
 from streampca.sources.columns import is_numeric
+from streampca.values import Select
 
 _DATE = re.compile(r"\d{4}-\d\d(-\d\d([T ][\d:.]+)?)?")
 _TIME_PARTS = {

@@ -13,6 +13,7 @@ from natsort import natsorted
 from streampca.errors import Error, listing, reading, suggestion
 from streampca.storage.locations import children, is_remote, locate, open_file, store_of
 
+HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 COMPRESSIONS = (".gz", ".bz2", ".xz", ".zst", ".lz4", ".zip")
 _SUFFIXES = {
     **dict.fromkeys([".parquet", ".parq", ".pq"], "parquet"),

@@ -19,10 +19,10 @@ from streampca.sources.columns import Roles, assign_roles, check_unique, is_id, 
 from streampca.sources.paths import Found
 from streampca.sources.spool import Counted, spooled
 from streampca.sources.tables import table_schema, to_block
-from streampca.storage.databases import connected, database_type
+from streampca.storage.databases import connected, database_type, within_budget
 from streampca.storage.databases.base import Database, guarded
 
-_READ_BYTES = 40_000_000
+_READ_BYTES = 16_000_000
 _ACTION = "read from"
 
 
@@ -131,7 +131,7 @@ def open_source(files: Sequence[Found], request: Request) -> SqlSource:
     assert settings is not None
     if settings.file and not Path(settings.file).is_file():
         raise Error(f"{settings.file} does not exist. Check input.sql.url.")
-    session = Session(settings)
+    session = Session(within_budget(settings, request.job.compute))
     try:
         with guarded(settings, _ACTION):
             return _described(session, settings, request)

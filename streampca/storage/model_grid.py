@@ -9,7 +9,7 @@ from pydantic import BaseModel
 from streampca.core.coordinates import Coordinate
 from streampca.core.grid import Field, Grid
 from streampca.core.workspace import Array
-from streampca.settings import Select
+from streampca.values import Select
 
 
 class CoordinateHeader(BaseModel):

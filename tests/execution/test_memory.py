@@ -20,6 +20,7 @@ import streampca
 from streampca import Error
 from tests import oracle
 from tests.support import columns, run, sample, write_anndata, write_npy, write_table
+from tests.warehouse.test_sql import Database
 
 MEASURED = """
 import json, sys, streampca
@@ -152,6 +153,20 @@ def test_every_route_stays_within_its_plan(route):
     write, output, memory, more = ROUTES[route]
     peak, planned = peak_and_plan(write(), output, memory, 1, **more)
     assert peak <= planned
+
+
+@linux_only
+@pytest.mark.parametrize("kind", ["postgresql", "duckdb"])
+def test_a_table_larger_than_the_budget_in_and_out(request, kind):
+    cells = ", ".join(f"sin(i * {j}.5::float8) as c{j}" for j in range(1, 61))
+    create = (
+        f"create table large as select i as id, {cells} from generate_series(1, 1100000) as s(i)"
+    )
+    url = request.getfixturevalue("postgres") if kind == "postgresql" else "duckdb:///w.db"
+    Database(url)(create)
+    source, target = ({"sql": {"url": url, "table": name}} for name in ("large", "large_scores"))
+    peak, planned = peak_and_plan(source, target)
+    assert peak <= planned <= 512e6
 
 
 @linux_only

@@ -243,6 +243,12 @@ def test_a_truncated_file_is_named(format, unlimited, keep):
         run("in.nc")
 
 
+@pytest.mark.parametrize("engine", ["h5netcdf", "netcdf4"])
+def test_a_file_that_the_program_has_open(engine):
+    with xr.open_dataset(write(SST, "in.nc"), engine=engine):
+        assert_allclose(found("in.nc"), variances(SST))
+
+
 def test_a_variable_in_a_group_finds_its_labels():
     write(SST, "in.nc", group="ocean")
     select = {"lat": [0, 90], "time": ["2001", None]}

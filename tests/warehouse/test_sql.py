@@ -124,6 +124,13 @@ def test_running_a_day_twice_never_doubles_it(db):
     ]
 
 
+def test_a_day_without_rows_trips_the_gate(db):
+    streampca.run(db.job())
+    job = db.job(input={"partition_by": "day", "select": {"day": "2024-02-01"}})
+    [gate] = commands.score(read_job(job | {"monitor": {"max_missing_rate": 0.5}}))["gates"]
+    assert "has no rows" in gate["message"]
+
+
 def test_only_its_own_table_is_replaced(db):
     db("create table mine as select * from metrics")
     with pytest.raises(Error, match="did not write"):

@@ -137,7 +137,10 @@ def test_a_correction_that_keeps_the_size_and_the_time_is_noticed():
 
 def test_a_growing_zarr_array():
     rows = readings(0, 1_030)
-    array = zarr.create_array("in.zarr", data=rows[:950], chunks=(100, 5))
+    array = zarr.create_group("in.zarr", zarr_format=2).create_array(
+        "x", data=rows[:950], chunks=(100, 5)
+    )
+    zarr.consolidate_metadata("in.zarr")
     own = {"path": "in.zarr", "partition_by": None}
     run(reading=own)
     array.append(rows[950:])
@@ -262,6 +265,14 @@ def test_a_backfill_uses_older_state_and_keeps_newer(by):
     for as_of, message in {"2023-01-01": "as early as", "soon": "cannot be compared"}.items():
         with pytest.raises(Error, match=message):
             run(reading={"partition_by": by}, state={"as_of": as_of})
+
+
+def test_a_day_that_never_arrived_trips_the_gate():
+    day("2024-01-01"), day("2024-01-02")
+    gate = {"max_missing_rate": 0.2}
+    assert run(state={"holdout": 1, "as_of": "2024-01-02"}, monitor=gate)["status"] == 0
+    with pytest.raises(GateTripped, match="2024-01-03 has no partition"):
+        run(state={"holdout": 1, "as_of": "2024-01-03"}, monitor=gate)
 
 
 def test_a_partitioned_output_gains_only_what_is_new():

@@ -13,7 +13,6 @@ from streampca.core.coordinates import Coordinate, Mismatch
 from streampca.core.grid import KEPT, Field, Grid
 from streampca.core.workspace import Array
 from streampca.errors import Error, listing
-from streampca.settings import Select
 from streampca.sources.grids.bands import Bands
 from streampca.sources.grids.fields import Cut, fixed_labels, weighted
 from streampca.sources.grids.packing import Packing
@@ -21,6 +20,7 @@ from streampca.sources.grids.source import Piece, Placement
 from streampca.sources.grids.steps import Label, StepLabels
 from streampca.sources.grids.stores import File, Store, Stored
 from streampca.sources.grids.variables import arrays_of, beside, dims_of, is_scalar
+from streampca.values import Select
 
 Box = tuple[tuple[int, int], ...]
 

@@ -10,11 +10,11 @@ from streampca.core.coordinates import Coordinate
 from streampca.core.grid import KEPT, OUTSIDE, Field
 from streampca.core.workspace import Array
 from streampca.errors import Error, listing, suggestion
-from streampca.settings import Select
 from streampca.sources.grids.packing import Packing, plain_attributes
 from streampca.sources.grids.selection import nothing_selected, selected
 from streampca.sources.grids.stores import Store, Stored
 from streampca.sources.grids.variables import beside, coordinate_names, dims_of
+from streampca.values import Select
 
 SQRT_COSLAT = "sqrt_coslat"
 

@@ -10,7 +10,6 @@ from streampca.core.clock import Clock
 from streampca.core.grid import Grid
 from streampca.core.schema import Features, result_dtype
 from streampca.errors import Error, listing, suggestion
-from streampca.settings import Select
 from streampca.sources.arrays import refuse_settings
 from streampca.sources.base import Request, Samples, Schema
 from streampca.sources.grids import variables
@@ -20,6 +19,7 @@ from streampca.sources.grids.source import GridSource, Stretch
 from streampca.sources.grids.steps import Label, StepLabels, arrow_schema, check_same_steps
 from streampca.sources.grids.stores import File, Store
 from streampca.storage.stamps import MODEL_ID
+from streampca.values import Select
 
 
 def grid_source(

@@ -13,11 +13,11 @@ from streampca.core.clock import Clock
 from streampca.core.coordinates import Attributes, Coordinate, Mismatch, check_units
 from streampca.core.workspace import Array
 from streampca.errors import Error
-from streampca.settings import Select
 from streampca.sources.base import ATTRIBUTES, Samples
 from streampca.sources.grids.selection import selected
 from streampca.sources.grids.stores import Store
 from streampca.sources.grids.variables import beside
+from streampca.values import Select
 
 if TYPE_CHECKING:
     import pyarrow as pa

@@ -177,8 +177,8 @@ def opened(path: Path) -> Iterator[Hdf5File]:
     with ExitStack() as stack:
         with reading(path, *_DAMAGE):
             place = stack.enter_context(open_file(path, ahead=True)) if is_remote(path) else path
-            # Read-only and network file systems often refuse locks, and each chunk is read once.
-            file = stack.enter_context(h5py.File(place, "r", locking=False, rdcc_nbytes=0))
+            # Each chunk is read once, so a cache would only take memory.
+            file = stack.enter_context(h5py.File(place, "r", rdcc_nbytes=0))
         yield Hdf5File(file, path)
 
 

@@ -82,6 +82,9 @@ class ZarrStore(Store):
         self.path = path
         with reading(path, *_DAMAGE):
             self.node = zarr.open(str(path), mode="r")
+            # Appending to one array leaves its group's consolidated metadata behind.
+            if isinstance(self.node, zarr.Group) and not str(path).startswith("http"):
+                self.node = zarr.open_group(str(path), mode="r", use_consolidated=False)
         self.attributes, self.is_group = dict(self.node.attrs), isinstance(self.node, zarr.Group)
 
     @property

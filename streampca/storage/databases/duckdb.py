@@ -9,19 +9,18 @@ import pyarrow as pa
 from streampca.settings import Sql
 from streampca.storage.databases.base import STAMP, Database, restamped
 
-_BATCH_CELLS = 1 << 19
+_BATCH_CELLS = 1 << 18
 # It would otherwise download and run extensions that a query mentions.
-_SETTINGS = {"autoinstall_known_extensions": "false", "autoload_known_extensions": "false"}
-_MEMORY_BYTES = 160_000_000
+_SETTINGS: dict[str, Any] = {
+    "autoinstall_known_extensions": "false",
+    "autoload_known_extensions": "false",
+}
 
 
 class Duckdb(Database):
     def __init__(self, settings: Sql, writes: bool) -> None:
         given = {key: value.get_secret_value() for key, value in settings.options.items()}
-        limit = {} if writes else {"memory_limit": f"{_MEMORY_BYTES}B", "threads": "2"}
-        self._connection: Any = duckdb.connect(
-            settings.file or "", not writes, {**_SETTINGS, **limit, **given}
-        )
+        self._connection: Any = duckdb.connect(settings.file or "", not writes, _SETTINGS | given)
         self.execute("BEGIN")
 
     def close(self) -> None:
