@@ -130,7 +130,7 @@ def _job(
     overrides = [assignment(text) for text in assignments]
     overrides += [(key.replace("__", "."), flag) for key, flag in flags.items() if flag is not None]
     if inputs:
-        if inputs[0].endswith((".yaml", ".yml")):
+        if inputs[0].lower().endswith((".yaml", ".yml")):
             raise Error(f"{inputs[0]} looks like a job file. Give it with -c {inputs[0]}.")
         overrides += [("input.path", list(inputs)), ("input.sql", None)]
     if flags.get("output__path"):

@@ -75,6 +75,7 @@ def test_a_terminal_gets_a_bar():
     [
         ("run", "No input is named"),
         ("run job.yaml", "-c job.yaml"),
+        ("run JOB.YML", "-c JOB.YML"),
         ("run -c nowhere.yaml", "nowhere.yaml: it does not exist"),
         ("run in.parquet --set pca.witen=true", "Did you mean 'whiten'?"),
         ("run in.parquet --set pca.whiten", "has no value"),
