@@ -122,6 +122,12 @@ class SqlOutput(Sql):
     table: Annotated[str, Field(min_length=1)]
 
 
+def _in_one_place(section: "Input | Output") -> "Input | Output":
+    if section.path and section.sql:
+        raise ValueError("give either path or sql")
+    return section
+
+
 class Input(Reading):
     sql: SqlInput | None = None
     partition_by: str | None = None
@@ -131,11 +137,7 @@ class Input(Reading):
     row_weights: str | None = None
     feature_weights: str | None = None
 
-    @model_validator(mode="after")
-    def _check_one_place(self) -> Self:
-        if self.path and self.sql:
-            raise ValueError("give either path or sql")
-        return self
+    _check_place = model_validator(mode="after")(_in_one_place)
 
 
 class Pca(Section):
@@ -186,11 +188,7 @@ class Output(Section):
     def name(self) -> str | None:
         return f"{self.sql.table} in {self.sql.place}" if self.sql else self.path
 
-    @model_validator(mode="after")
-    def _check_one_place(self) -> Self:
-        if self.path and self.sql:
-            raise ValueError("give either path or sql")
-        return self
+    _check_place = model_validator(mode="after")(_in_one_place)
 
 
 class State(Section):

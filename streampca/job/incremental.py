@@ -47,8 +47,7 @@ class Incremental:
         if source.schema.features != self._features:
             raise Error(
                 f"The files disagree: the first has the features {self._features}, but with the "
-                "new "
-                f"ones they are {source.schema.features}. Name them in input.columns."
+                f"new ones they are {source.schema.features}. Name them in input.columns."
             )
         return plan_fit(
             source, self._request, source.rows, rereadable=False, apart=self._summary_of_members()

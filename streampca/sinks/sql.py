@@ -124,6 +124,5 @@ class StagedTable:
             difference = f"lacks {listing(absent)}" if absent else f"also has {listing(stale)}"
             raise Error(
                 f"The table {self.settings.table} {difference}. streampca changes no columns, "
-                "since "
-                "views may rest on them: alter or drop the table, and run again."
+                "since views may rest on them: alter or drop the table, and run again."
             )

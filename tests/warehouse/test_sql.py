@@ -340,3 +340,10 @@ def test_bad_queries_say_why_and_change_nothing(db, change, message):
     with pytest.raises(Error, match=message):
         commands.run(read_job(db.job(**change)))
     assert db("select count(*) from metrics") == [(3_000,)]
+
+
+@pytest.mark.parametrize("section", ["input", "output"])
+def test_a_path_beside_sql_is_refused(section):
+    both = {"path": "rows.parquet", "sql": {"url": "sqlite:///w.db", "table": "rows"}}
+    with pytest.raises(Error, match="either path or sql"):
+        streampca.run({"input": "in.parquet", section: both})
