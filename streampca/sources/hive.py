@@ -5,6 +5,7 @@ from contextlib import suppress
 from datetime import date
 from itertools import compress
 
+import numpy as np
 import pyarrow as pa
 
 from streampca.errors import Error, listing
@@ -53,11 +54,19 @@ def within(files: list[Found], select: Select) -> list[Found]:
 
 
 def _typed(texts: list[str]) -> pa.Array:
-    present = [text for text in texts if text != HIVE_NULL]
-    for parse in (int, date.fromisoformat):
-        with suppress(ValueError, OverflowError):
-            values = {text: parse(text) for text in present}
+    present, array = [text for text in texts if text != HIVE_NULL], _strings(texts)
+    for parse, kind in ((int, pa.int64()), (date.fromisoformat, pa.date32())):
+        with suppress(ValueError):
             # Only where nothing is lost: a store called 007 stays text.
-            if values and all(str(value) == text for text, value in values.items()):
-                return pa.array([values.get(text) for text in texts])
-    return pa.array([None if text == HIVE_NULL else text for text in texts], pa.string())
+            if present and all(str(parse(text)) == text for text in present):
+                return array.cast(kind)
+    return array
+
+
+def _strings(texts: list[str]) -> pa.Array:
+    """`pa.array` would import pandas, which takes as long as adding a day to stored state."""
+    encoded = [text.encode() for text in texts]
+    valid = np.packbits([text != HIVE_NULL for text in texts], bitorder="little")
+    offsets = np.cumsum([0, *map(len, encoded)], dtype=np.int32)
+    buffers = [pa.py_buffer(each) for each in (valid, offsets, b"".join(encoded))]
+    return pa.Array.from_buffers(pa.string(), len(texts), buffers)
