@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from streampca import terminal
-from streampca.errors import Error, GateTripped
+from streampca import __version__, terminal
+from streampca.errors import ClusterLost, Error, GateTripped
 
 if TYPE_CHECKING:
     from streampca.settings import Job
@@ -38,8 +38,8 @@ class _Group(click.Group):
             ctx.exit(3)
         except Error as error:
             click.echo(f"Error: {error}", err=True)
-            _show_failure(ctx, 2, str(error))
-            ctx.exit(2)
+            _show_failure(ctx, status := 1 if isinstance(error, ClusterLost) else 2, str(error))
+            ctx.exit(status)
         except (click.ClickException, click.exceptions.Exit):
             raise
         except BaseException as error:
@@ -61,7 +61,7 @@ def _note_json(context: click.Context, option: click.Parameter, as_json: bool) -
 
 
 @click.group(cls=_Group, context_settings={"help_option_names": ["-h", "--help"]})
-@click.version_option(package_name="streampca")
+@click.version_option(__version__, prog_name="streampca")
 def commands() -> None:
     """Exact PCA for data far larger than memory.
 
@@ -76,7 +76,7 @@ def main() -> None:
     log.addHandler(logging.StreamHandler())
     log.setLevel(logging.INFO)
     log.propagate = False
-    # Batch systems stop a job with SIGTERM; leaving by an exception discards its staged results.
+    # Batch systems stop a job with SIGTERM; leaving by an exception lets it tidy up.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit("Terminated."))
     commands()
 
@@ -160,7 +160,25 @@ def _add_job_command(name: str, description: str, text: Callable[[Mapping[str, A
 
 
 _add_job_command("run", "Fit, score, and publish the results.", terminal.result_text)
-_add_job_command("fit", "Fit a model, without scoring.", terminal.result_text)
+
+
+@commands.command()
+@click.argument("inputs", nargs=-1)
+@click.option("--shard", metavar="I/N", help="Fit only share I (from 0) of N, for merge to join.")
+@_takes_job
+def fit(as_json: bool, shard: str | None, **options: Any) -> None:
+    """Fit a model, without scoring."""
+    job = _job(**options)
+    from streampca.job import commands as job_commands
+    from streampca.job import shards
+    from streampca.storage.shard_file import Share
+
+    if shard is None:
+        _show(job_commands.fit(job), as_json)
+    else:
+        _show(shards.fit(job, Share.parsed(shard)), as_json, terminal.shard_text)
+
+
 _add_job_command("score", "Score rows with a stored model.", terminal.result_text)
 _add_job_command("plan", "Show what run would do, and the memory it needs.", terminal.plan_text)
 
@@ -231,7 +249,7 @@ def inspect(model: str, as_json: bool) -> None:
 @click.argument("models", nargs=-1, required=True)
 @_takes_job
 def merge(models: tuple[str, ...], as_json: bool, **options: Any) -> None:
-    """Combine models, or change one's settings, reading no data."""
+    """Combine models or shards, or change a model's settings, reading no data."""
     from streampca.job.models import merge
 
     if options["output__path"]:

@@ -207,6 +207,16 @@ class State(Section):
         return bool(self.path) or self.is_ordered
 
 
+LocalPath = Annotated[str, BeforeValidator(values.as_text), AfterValidator(os.path.expanduser)]
+_SLURM_MEMORY = 2_000_000_000
+
+
+class Tls(Section):
+    ca_file: LocalPath
+    cert: LocalPath
+    key: LocalPath | None = None  # unless it is in `cert`
+
+
 class Compute(Section):
     scheduler: (
         Annotated[str, BeforeValidator(values.as_text), AfterValidator(values.scheduler_name)]
@@ -214,9 +224,21 @@ class Compute(Section):
     ) = None
     workers: Annotated[int, Field(ge=1)] | None = None
     memory: Annotated[ByteSize, Field(gt=0)] | None = None
-    scratch: (
-        Annotated[str, BeforeValidator(values.as_text), AfterValidator(os.path.expanduser)] | None
-    ) = None
+    scratch: LocalPath | None = None
+    checkpoint_seconds: Annotated[float, Field(gt=0, allow_inf_nan=False)] | None = 10
+    tls: Tls | None = None
+    slurm: Annotated[dict[str, Any], BeforeValidator(values.slurm_options)] = {}
+
+    @property
+    def slurm_processes(self) -> int:
+        """In each SLURM job."""
+        return int(self.slurm.get("processes", self.slurm.get("cores", 1)))
+
+    @property
+    def slurm_memory(self) -> int:
+        """For each worker that SLURM starts."""
+        each = self.slurm["memory"] // self.slurm_processes if "memory" in self.slurm else None
+        return int(min(filter(None, [self.memory, each]), default=_SLURM_MEMORY))
 
 
 class Job(Section):

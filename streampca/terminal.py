@@ -38,6 +38,12 @@ def result_text(summary: Mapping[str, Any]) -> str:
     return _aligned(lines | {"time": f"{summary['seconds']:.1f} s"})
 
 
+def shard_text(summary: Mapping[str, Any]) -> str:
+    lines = {key: f"{summary[key]:,}" for key in ("rows", "features")}
+    lines["shard"] = f"{summary['model']} ({summary['shard']})"
+    return _aligned(lines | {"time": f"{summary['seconds']:.1f} s"})
+
+
 def plan_text(summary: Mapping[str, Any]) -> str:
     about = "" if summary["rows_exact"] else "about "
     each = " for each worker" if summary["scheduler"] == "cluster" else ""

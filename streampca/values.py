@@ -4,6 +4,7 @@ import codecs
 import os
 import re
 import reprlib
+from collections.abc import Mapping
 from numbers import Integral, Real
 from typing import Annotated, Any
 from urllib.parse import urlsplit
@@ -11,7 +12,10 @@ from urllib.parse import urlsplit
 from pydantic import (
     AfterValidator,
     BeforeValidator,
+    ByteSize,
     Field,
+    PositiveInt,
+    TypeAdapter,
     ValidationError,
     ValidatorFunctionWrapHandler,
 )
@@ -58,12 +62,37 @@ def encoding_name(name: str) -> str:
 
 
 def scheduler_name(name: str) -> str:
-    if name in ("threads", "processes") or re.search(r":\d+$", name) or os.path.isfile(name):
+    if (
+        name in ("threads", "processes", "slurm")
+        or re.search(r":\d+$", name)
+        or os.path.isfile(name)
+    ):
         return name
     raise ValueError(
-        "should be threads, processes, a scheduler's address (tcp://host:8786) "
+        "should be threads, processes, slurm, a scheduler's address (tcp://host:8786) "
         "or a scheduler file that exists"
     )
+
+
+def slurm_options(given: object) -> object:
+    """dask-jobqueue checks its own keys. These few are also needed to plan."""
+    if not isinstance(given, Mapping):
+        return {} if given is None else given
+    options = {str(key).replace("-", "_"): value for key, value in given.items()}
+    if fixed := options.keys() & {"security", "protocol", "n_workers"}:
+        raise ValueError(
+            f"{min(fixed)} cannot be set: the workers always use TLS, and compute.workers counts "
+            "them"
+        )
+    if isinstance(options.get("walltime"), int):
+        raise ValueError('walltime needs quotes, as in "01:30:00", or YAML reads it as a number')
+    for key, kind in {"cores": PositiveInt, "processes": PositiveInt, "memory": ByteSize}.items():
+        if key in options:
+            try:
+                options[key] = TypeAdapter(kind).validate_python(options[key])
+            except ValidationError as error:
+                raise ValueError(f"{key}: {error.errors()[0]['msg'].lower()}") from None
+    return options
 
 
 def standardizing(value: object, validate: ValidatorFunctionWrapHandler) -> Any:

@@ -1,13 +1,17 @@
 import os
 import shutil
+import sys
 from contextlib import contextmanager
 from pathlib import Path
+from uuid import uuid4
 
 import pytest
 from hypothesis import settings
 
+from benchmarks import object_store
 from benchmarks.postgres import programs, server
 from streampca.core import sizes
+from tests.cluster import slurm as slurm_server
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
@@ -35,6 +39,34 @@ def postgres():
     _needed(programs(), "PostgreSQL")
     with server() as url:
         yield url
+
+
+@pytest.fixture(scope="session")
+def store():
+    """A client of an S3 server on loopback. There is one, since s3fs keeps its connections."""
+    with object_store.server() as client:
+        yield client
+
+
+@pytest.fixture
+def bucket(store):
+    store.mkdir(name := uuid4().hex)
+    return f"s3://{name}"
+
+
+@pytest.fixture(scope="module")
+def _slurm_environment():
+    _needed(slurm_server.is_available(), "SLURM, with root to start it,")
+    with slurm_server.server() as environment:
+        yield environment
+
+
+@pytest.fixture
+def slurm(_slurm_environment, monkeypatch):
+    """Points sbatch at a node on loopback, where `streampca` is on the path."""
+    for name, value in _slurm_environment.items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
 
 
 @pytest.fixture(scope="session")

@@ -23,6 +23,31 @@ class Batch(NamedTuple):
     weights: Array | None = None
     groups: Groups | None = None
 
+    @classmethod
+    def joined(cls, batches: Sequence[Self]) -> Self:
+        """The rows of several alike, in row-major order."""
+        parts = [batch.rows for batch in batches]
+        if all(isinstance(each, Sparse) for each in parts):
+            rows: Any = Sparse.joined(parts)
+        else:
+            parts = [each.dense() if isinstance(each, Sparse) else each for each in parts]
+            rows = np.empty(
+                (sum(map(len, parts)), parts[0].shape[1]), np.result_type(*{p.dtype for p in parts})
+            )
+            np.concatenate(parts, out=rows)
+        weights = groups = None
+        if any(batch.weights is not None for batch in batches):
+            weights = np.concatenate([batch.row_weights for batch in batches])
+        if grouped := [batch.groups for batch in batches if batch.groups]:
+            places: dict[str, int] = {}
+            codes = [
+                places.setdefault(own.labels[c], len(places))
+                for own in grouped
+                for c in own.codes.tolist()
+            ]
+            groups = Groups(tuple(places), np.array(codes))
+        return cls(rows, weights, groups)
+
     @property
     def row_weights(self) -> Array:
         return np.ones(len(self.rows)) if self.weights is None else self.weights

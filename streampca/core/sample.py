@@ -3,20 +3,22 @@
 A fixed stride would alias with periodic data. A sample is never stored in a model.
 """
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 import numpy as np
 
-from streampca.core.batch import Batch
+from streampca.core.batch import Batch, cells_of
 from streampca.core.native import compiled
+from streampca.core.sizes import block_rows
 from streampca.core.workspace import Array
 
 MOST_ROWS = 20_000  # A 99% quantile of so many is passed by 1 ± 0.07% of fresh rows.
 FEWEST_ROWS = 2_000  # for a quantile to beat a formula
 _MOST_BYTES = 32 << 20
 _SPARE = 1.1
+_SMALL_CELLS = 1 << 14
 
 
 def size_for(row_bytes: int) -> int:
@@ -32,6 +34,11 @@ def bytes_for(size: int, row_bytes: int) -> float:
 class Piece(NamedTuple):
     hashes: Array  # in [0, 1)
     batch: Batch
+
+    @classmethod
+    def joined(cls, pieces: Sequence[Self]) -> Self:
+        hashes = np.concatenate([piece.hashes for piece in pieces])
+        return cls(hashes, Batch.joined([piece.batch for piece in pieces]))
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,7 +67,7 @@ class Sample:
     def merge(self, other: Self) -> Self:
         cut = min(self.cut, other.cut)
         a, b = self._under(cut), other._under(cut)
-        merged = type(self)(self.size, cut, a.pieces + b.pieces, a.count + b.count)
+        merged = type(self)(self.size, cut, _adjoined(a.pieces, b.pieces), a.count + b.count)
         if merged.count <= _SPARE * self.size:
             return merged
         return merged.at_most(self.size)
@@ -71,6 +78,15 @@ class Sample:
         hashes = np.concatenate([piece.hashes for piece in self.pieces])
         return self._under(float(np.partition(hashes, rows)[rows]))
 
+    def evened(self) -> Self:
+        """The same rows in pieces that depend only on them, and so round alike when scored."""
+        if not self.pieces:
+            return self
+        hashes, whole = Piece.joined(self.pieces)
+        step = block_rows(whole.rows.shape[1], 8)
+        cuts = (slice(low, low + step) for low in range(0, self.count, step))
+        return replace(self, pieces=tuple(Piece(hashes[cut], whole.take(cut)) for cut in cuts))
+
     def batches(self) -> Iterator[Batch]:
         return (piece.batch for piece in self.pieces)
 
@@ -80,6 +96,13 @@ class Sample:
         kept = ((np.flatnonzero(hashes < cut), hashes, batch) for hashes, batch in self.pieces)
         pieces = tuple(Piece(h[which], b.take(which)) for which, h, b in kept if len(which))
         return type(self)(self.size, cut, pieces, sum(len(piece.hashes) for piece in pieces))
+
+
+def _adjoined(a: tuple[Piece, ...], b: tuple[Piece, ...]) -> tuple[Piece, ...]:
+    """Join small neighbours, since from a large input most blocks give a row or two."""
+    if a and b and cells_of(a[-1].batch.rows).size + cells_of(b[0].batch.rows).size < _SMALL_CELLS:
+        return (*a[:-1], Piece.joined([a[-1], b[0]]), *b[1:])
+    return a + b
 
 
 @compiled()

@@ -1,5 +1,6 @@
 """Rows that are mostly zero. They answer to `len`, `shape` and slices as dense rows do."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -29,6 +30,12 @@ class Sparse:
         features = matrix.indices[: matrix.nnz].astype(np.int32, copy=False)
         values = matrix.data[: matrix.nnz].astype(dtype, copy=False)
         return cls(matrix.indptr.astype(np.int64), features, values, matrix.shape[1])
+
+    @classmethod
+    def joined(cls, parts: Sequence[Self]) -> Self:
+        starts = np.concatenate([[0], *(np.diff(part.starts) for part in parts)]).cumsum()
+        features = np.concatenate([part.features for part in parts])
+        return cls(starts, features, np.concatenate([p.values for p in parts]), parts[0].width)
 
     def __len__(self) -> int:
         return len(self.starts) - 1

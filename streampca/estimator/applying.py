@@ -20,8 +20,8 @@ from streampca.core.sizes import block_rows
 from streampca.core.workspace import Array, Workspace
 from streampca.estimator import inputs
 from streampca.estimator.fitting import by_whole_rows, naming_block, sample_of
+from streampca.execution.allowance import usable_cores
 from streampca.execution.passes import results
-from streampca.execution.plan import usable_cores
 from streampca.execution.reduction import Slots, Worker
 from streampca.execution.scan import Part
 from streampca.execution.tasks import Task, cut
@@ -75,7 +75,8 @@ class Applier:
         if kind == "held":
             return self.held(X, pick)
         if kind == "stored":
-            return self._lazy_array(inputs.open_input(X, self.request).prepared(often=False), pick)
+            source, compute = inputs.open_input(X, self.request), self.request.job.compute
+            return self._lazy_array(source.prepared(False, lambda: compute.scratch), pick)
         if kind == "labelled":
             from streampca.estimator.labelled import Labelled
 
@@ -116,8 +117,8 @@ class Applier:
 
         def fill(task: Task) -> None:
             row = starts[task.number]
-            with slots.taken() as workspace:
-                for values in self._picked(source, task, pick, workspace):
+            with slots.taken() as worker:
+                for values in self._picked(source, task, pick, worker.workspace):
                     out[row : row + len(values)] = values
                     row += len(values)
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial, reduce
 from itertools import chain
@@ -18,12 +18,15 @@ from streampca.core.workspace import Workspace
 from streampca.errors import Error
 from streampca.estimator import inputs
 from streampca.execution.budget import Demand
+from streampca.execution.journal import Ledger
 from streampca.execution.masks import masked
 from streampca.execution.passes import scanning
 from streampca.execution.plan import Plan, plan_apply, plan_fit
-from streampca.execution.reduction import T, Threads, Worker, tree
+from streampca.execution.reduction import T, Worker, tree
+from streampca.execution.runtime import Runtime
 from streampca.execution.scan import Folded, Part, Scan
 from streampca.execution.tasks import cut
+from streampca.execution.threads import Threads
 from streampca.job.stages import recipe_for
 from streampca.sources.base import Request, Source
 from streampca.sources.preparation import Reader
@@ -38,7 +41,12 @@ class _Blocks(Scan):
     blocks: Iterable[Any] = ()
 
     def fold(
-        self, work: Callable[[Part], T], merge: Callable[[T, T], T], title: str, demand: Demand
+        self,
+        work: Callable[[Part], T],
+        merge: Callable[[T, T], T],
+        title: str,
+        demand: Demand,
+        ledger: Ledger | None = None,
     ) -> Folded[T]:
         leaf, both = partial(_fold_block, work, merge, self.request), partial(_merged, merge)
         with one_blas_thread():
@@ -74,25 +82,33 @@ def scan_of(
             rows = sum(lengths)
     source = inputs.open_input(X, request)
 
+    runtime = Runtime(request.job, stack := ExitStack())
+
     def scan(plan: Plan) -> Any:
         if blocks is None:
-            return scanning(plan, request, twice=False)
+            return scanning(plan, request, runtime=runtime)
         return nullcontext(
             _Blocks(
-                plan, _of_blocks(plan.source, request, kind), Threads(), kind != "stream", blocks
+                plan,
+                _of_blocks(plan.source, request, kind),
+                Threads(),
+                runtime,
+                kind != "stream",
+                blocks,
             )
         )
 
-    source = masked(source, request, None if kind == "stream" else scan)
-    rows = source.rows if blocks is None else rows
-    if model:
-        plan = plan_apply(source, request, model)
-    else:
-        if whole and rows is not None and source.counted:
-            check_size(rows, len(source.schema.features), request.job.pca)
-        plan = plan_fit(source, request, rows, rereadable=whole and kind != "stream")
-    with scan(plan) as opened:
-        yield opened, request.fitted or recipe_for(source.schema.features, request)
+    with stack:
+        source = masked(source, request, None if kind == "stream" else scan)
+        rows = source.rows if blocks is None else rows
+        if model:
+            plan = plan_apply(source, request, model)
+        else:
+            if whole and rows is not None and source.counted:
+                check_size(rows, len(source.schema.features), request.job.pca)
+            plan = plan_fit(source, request, rows, rereadable=whole and kind != "stream")
+        with scan(plan) as opened:
+            yield opened, request.fitted or recipe_for(source.schema.features, request)
 
 
 def _of_blocks(source: Source, request: Request, kind: str) -> Request:

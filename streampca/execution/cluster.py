@@ -1,124 +1,156 @@
-"""Running on `distributed`: local processes, or a scheduler that someone else started."""
+"""Running a pass on `distributed`."""
 
-import logging
-import os
+import sys
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+import warnings
+from collections.abc import Callable, Iterator
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from typing import Any, Generic, cast
+from importlib import import_module
+from typing import Any
 from uuid import uuid4
 
-import dask.config
+import cloudpickle
 import distributed
+from distributed.comm.core import CommClosedError
 
-from streampca.errors import Error
-from streampca.execution.plan import Plan
+from streampca import __version__
+from streampca.errors import ClusterLost, Error, Unreachable
 from streampca.execution.progress import Advance
-from streampca.execution.reduction import Item, Slots, T, Worker, dask_graph
-from streampca.settings import Compute
+from streampca.execution.reduction import Node, Reduction
+from streampca.execution.remote import TOPIC
+from streampca.execution.walk import Held, Pool
 
-_REPORT_SECONDS = 1.0
-# Progress travels as events, all under one topic: a scheduler keeps each topic for good.
-_TOPIC = "streampca-progress"
-
-# In each worker process: the slots of the passes now running, by token.
-_slots: dict[str, Slots] = {}
+_REMOTE = "streampca.execution.remote"
+_ALIVE = ("finished", "lost", "pending")
+_REMEDY = "Run the same command to go on from the saved progress."
 
 
 @dataclass(frozen=True)
 class Cluster:
     client: distributed.Client
+    supervise: Callable[[], None] = lambda: None  # called while waiting for workers
 
-    def reduce(
-        self,
-        work: Callable[[Item, Worker], T],
-        items: Sequence[Item],
-        merge: Callable[[T, T], T],
-        advance: Advance,
-        slots: int,
-    ) -> T:
-        remote = _Remote(work, uuid4().hex, slots)
+    def worker_memory(self) -> int | None:
+        """The smallest limit that any worker has now."""
+        workers = self.client.scheduler_info(n_workers=-1)["workers"].values()
+        return min(filter(None, (each["memory_limit"] for each in workers)), default=None)
 
-        def on_event(event: tuple[float, dict[str, int]]) -> None:
-            advance(event[1].get(remote.token, 0))
-
-        self.client.subscribe_topic(_TOPIC, on_event)
+    @contextmanager
+    def pool(self, reduction: Reduction[Any, Any], advance: Advance, slots: int) -> Iterator[Pool]:
+        client, token = self.client, f"streampca-pass-{uuid4().hex}"
+        here = ThreadPoolExecutor(1, "streampca-merge")
         try:
-            return cast(T, self.client.get(*dask_graph(remote, items, merge)))
+            client.subscribe_topic(TOPIC, lambda event: advance(event[1].get(token, 0)))
+            description = cloudpickle.dumps((reduction, slots))
+            with warnings.catch_warnings():  # It is large only for very many files or features.
+                warnings.filterwarnings("ignore", "Sending large graph")
+                sent = client.submit(bytes, description, key=token)
+            yield _ClusterPool(self, reduction, sent, here, _threads(client))
+        except distributed.KilledWorker as error:
+            raise ClusterLost(
+                f"Workers died {error.allowed_failures + 1} times during one task, lastly "
+                f"{error.last_worker.address}. Look at its log. If it ran out of memory, lower "
+                f"compute.memory or give it more. {_REMEDY}"
+            ) from error
+        except Exception as error:
+            if client.status == "running" and not isinstance(
+                error, CancelledError | CommClosedError
+            ):
+                raise
+            raise ClusterLost(
+                f"The connection to the Dask scheduler was lost. {_REMEDY}"
+            ) from error
         finally:
-            if self.client.status == "running":
-                self.client.unsubscribe_topic(_TOPIC)
-                self.client.run(_release, remote.token, on_error="ignore")
+            here.shutdown(wait=False, cancel_futures=True)
+            if client.status == "running":
+                with suppress(OSError):
+                    client.unsubscribe_topic(TOPIC)
+                    client.run(_releasing(token), on_error="ignore", callback_timeout=5)
 
 
-@dataclass(frozen=True)
-class _Remote(Generic[Item, T]):
-    work: Callable[[Item, Worker], T]
-    token: str
-    slots: int
+@dataclass
+class _ClusterPool:
+    cluster: Cluster
+    reduction: Reduction[Any, Any]
+    description: "distributed.Future[Any]"
+    here: ThreadPoolExecutor
+    threads: int
+    batch_seconds = 1.0
 
-    def __call__(self, item: Item) -> T:
-        unreported, reported_at = 0, time.monotonic()
+    def __post_init__(self) -> None:
+        self._call, self._counted_at = _calling(self.description.key), time.monotonic()
 
-        def advance(rows: int, wait: float = _REPORT_SECONDS) -> None:
-            nonlocal unreported, reported_at
-            unreported += rows
-            if time.monotonic() - reported_at >= wait:
-                distributed.get_worker().log_event(_TOPIC, {self.token: unreported})
-                unreported, reported_at = 0, time.monotonic()
+    @property
+    def room(self) -> int:
+        return 2 * max(self.threads, 1)
 
-        with _slots.setdefault(self.token, Slots(self.slots)).taken() as workspace:
-            result = self.work(item, Worker(workspace, advance))
-        advance(0, wait=0)
-        return result
+    def run(self, node: Node) -> "distributed.Future[Any]":
+        if time.monotonic() - self._counted_at > 1:
+            self.watch()
+        return self._submit("run", *node)
 
+    def merge(self, left: Held[Any], right: Held[Any]) -> Any:
+        remote = left.remote, right.remote
+        if remote[0] is None or remote[1] is None:
+            return self.here.submit(lambda: self.reduction.merged(left.value(), right.value()))
+        return self._submit("merge", *remote)
 
-def _release(token: str) -> None:
-    _slots.pop(token, None)
+    def held(self, future: Any) -> Held[Any]:
+        if isinstance(future, Future):
+            return Held(future.result())
+        try:
+            return Held(remote=future) if future.status in _ALIVE else Held(future.result())
+        except Unreachable as error:
+            raise Error(
+                f"A worker failed. {error} Workers open the input, the output and compute.scratch "
+                "themselves, so each needs the same paths and credentials as this machine."
+            ) from error
+        except ImportError as error:
+            raise Error(
+                f"A worker cannot run this job: {error}. Install streampca {__version__} "
+                "in every worker's Python."
+            ) from error
 
+    def watch(self) -> None:
+        if self.cluster.client.status != "running":
+            raise CancelledError
+        self.cluster.supervise()
+        self.threads, self._counted_at = _threads(self.cluster.client), time.monotonic()
 
-@contextmanager
-def connected(plan: Plan, compute: Compute) -> Iterator[Cluster]:
-    """Yield the plan's cluster, closing at the end whatever was opened here."""
-    with ExitStack() as stack:
-        if plan.scheduler == "processes":
-            local = stack.enter_context(_local_cluster(plan.budget.wanted, compute.scratch))
-            client = stack.enter_context(distributed.Client(local, set_as_default=False))
-        elif compute.scheduler:
-            client = stack.enter_context(_connect(compute.scheduler))
-        else:
-            client = distributed.default_client()
-        yield Cluster(client)
-
-
-def _local_cluster(workers: int, scratch: str | None) -> Any:
-    # Nannies export their settings to this process, and one of them slows every allocation.
-    with dask.config.set({"distributed.nanny.pre-spawn-environ": {}}):
-        environment = dict(os.environ)
-        cluster = distributed.LocalCluster(
-            n_workers=workers,
-            threads_per_worker=1,
-            processes=True,
-            host="127.0.0.1",
-            # The default, and even None, serve HTTP on every interface.
-            dashboard_address="127.0.0.1:0",
-            scheduler_kwargs={"dashboard": False},
-            memory_limit=0,  # The plan holds the budget; spilling and pausing would only stall.
-            local_directory=scratch,
-            silence_logs=logging.CRITICAL,
+    def _submit(self, method: str, *arguments: object) -> "distributed.Future[Any]":
+        key = f"streampca-{method}-{uuid4().hex}"
+        future: distributed.Future[Any] = self.cluster.client.submit(
+            self._call, self.description, method, *arguments, key=key, priority=method == "merge"
         )
-    for name in os.environ.keys() - environment.keys():
-        del os.environ[name]
-    return cluster
+        return future
 
 
-def _connect(scheduler: str) -> distributed.Client:
-    place = "scheduler_file" if os.path.isfile(scheduler) else "address"
-    try:
-        return distributed.Client(set_as_default=False, **{place: scheduler})
-    except (OSError, ValueError) as error:
-        raise Error(
-            f"Cannot reach the Dask scheduler at {scheduler}: {error}. Check that it is running, "
-            "or set compute.scheduler to threads or processes."
-        ) from error
+def _threads(client: distributed.Client) -> int:
+    return sum(client.nthreads().values())
+
+
+# These functions are nested so that they travel as code. Then the scheduler needs no streampca,
+# and a worker that lacks it fails with an ordinary error.
+
+
+def _calling(token: object) -> Callable[..., Any]:
+    module, wanted = _REMOTE, __version__
+
+    def call(description: bytes, method: str, *arguments: object) -> Any:
+        if (found := getattr(import_module("streampca"), "__version__", "0.2")) != wanted:
+            raise ImportError(f"it has streampca {found}")
+        return getattr(import_module(module).opened(token, description), method)(*arguments)
+
+    return call
+
+
+def _releasing(token: str) -> Callable[[], None]:
+    module = _REMOTE
+
+    def release() -> None:
+        if module in sys.modules:
+            sys.modules[module].release(token)
+
+    return release

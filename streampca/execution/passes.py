@@ -5,7 +5,7 @@ from collections import Counter, deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -16,39 +16,55 @@ from streampca.core.workspace import Array, Workspace
 from streampca.errors import writing
 from streampca.execution.budget import Demand
 from streampca.execution.findings import Findings, Watch, Watcher
+from streampca.execution.journal import Ledger
 from streampca.execution.plan import Plan
 from streampca.execution.progress import Progress
-from streampca.execution.reduction import Executor, Threads, Worker
+from streampca.execution.reduction import Worker
+from streampca.execution.runtime import Runtime
 from streampca.execution.scan import Folded, Part, Scan
+from streampca.execution.threads import Threads
+from streampca.execution.walk import Executor
 from streampca.sinks.base import Results, Sink
 from streampca.sources.base import Request
-from streampca.storage.locations import scratch
+
+# Of a worker's own memory limit. Dask begins to spill at 70%, and pauses the worker at 80%.
+_WORKER_SHARE = 0.7
 
 Transform = Callable[[Batch, Workspace], Sequence[Array]]
 
 
 @contextmanager
-def scanning(plan: Plan, request: Request, twice: bool) -> Iterator[Scan]:
+def scanning(
+    plan: Plan, request: Request, twice: bool = False, runtime: Runtime | None = None
+) -> Iterator[Scan]:
     """Start whatever the plan runs on, and stop it afterwards.
 
     If the rows may be read `twice`, a slow source is parsed once, into scratch disk.
     """
     source, compute = plan.source, request.job.compute
     often = bool(plan.choice and plan.choice.solver == "krylov")
-    if (ready := source.prepared(often)) is not source:
-        plan = plan.reading(ready)
     executor: Executor = Threads()
     with ExitStack() as stack:
+        runtime = runtime or Runtime(request.job, stack)
+
+        @cache
+        def folder(purpose: str = "spool") -> Path:
+            return stack.enter_context(runtime.scratch(purpose, plan.scheduler == "cluster")).folder
+
+        if (ready := source.prepared(often, lambda: str(folder()))) is not source:
+            plan = plan.reading(ready)
         # On a cluster, the second task may run far from the first one's disk.
         if (twice or often) and source.slow and plan.scheduler != "cluster":
-            plan = replace(
-                plan, source=source.spooling(stack.enter_context(scratch(compute.scratch)))
-            )
-        if plan.scheduler in ("processes", "cluster"):
-            from streampca.execution.cluster import connected
+            plan = replace(plan, source=source.spooling(folder()))
+        if plan.scheduler == "processes":
+            from streampca.execution.launching import local
 
-            executor = stack.enter_context(connected(plan, compute))
-        yield Scan(plan, request, executor)
+            executor = stack.enter_context(local(plan.budget.wanted, folder("workers")))
+        elif plan.scheduler == "cluster":
+            executor = cluster = runtime.cluster()
+            if not compute.memory and (limit := cluster.worker_memory()):
+                plan = plan.within(int(_WORKER_SHARE * limit))
+        yield Scan(plan, request, executor, runtime)
 
 
 def lengths(scan: Scan) -> tuple[int, ...]:
@@ -62,16 +78,18 @@ def apply(
     sink: Sink | None,
     title: str,
     demand: Demand,
+    ledger: Ledger,
     watch: Watch | None = None,
 ) -> Folded[Findings]:
     """Transform all rows into the sink, if there is one."""
-    if sink:
+    if sink and not ledger.known:
         with writing(sink.target):
             sink.prepare()
-    done = scan.fold(partial(_apply, transform, sink, watch), Findings.merge, title, demand)
+    done = scan.fold(partial(_apply, transform, sink, watch), Findings.merge, title, demand, ledger)
     if sink:
         if joins := sink.joins():
-            scan.over(partial(_join, sink.target), joins, operator.add, Progress("", 0), demand)
+            work, unsaved = partial(_join, sink.target), Ledger(lambda: None)
+            scan.over(work, joins, operator.add, Progress("", 0), demand, unsaved)
         with writing(sink.target):
             sink.finish()
     return done

@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from functools import cache, partial
+from functools import partial
 from typing import Literal
 
 import numpy as np
@@ -11,6 +11,7 @@ import numpy as np
 from streampca.core.model import Model
 from streampca.core.scoring import working_dtype
 from streampca.core.sizes import block_rows
+from streampca.execution.allowance import usable_cores, usable_memory
 from streampca.execution.budget import Budget, Demand
 from streampca.execution.choice import Choice, ranked
 from streampca.execution.memory import Footprint, process_bytes
@@ -67,6 +68,11 @@ class Plan:
             for task in self.tasks
         )
         return replace(self, source=source, tasks=tuple(tasks))
+
+    def within(self, memory: int) -> "Plan":
+        """The same plan in no more than so much memory."""
+        budget = replace(self.budget, limit=min(self.budget.limit, memory))
+        return replace(self, budget=budget).checked()
 
     def checked(self) -> "Plan":
         """Refuse the job if one task at a time is too many."""
@@ -147,7 +153,7 @@ def _plan(
     wanted = compute.workers or (_MOST_THREADS if scheduler == "cluster" else usable_cores())
     if not (choice and choice.solver == "gram"):  # Its panels are tasks too.
         wanted = min(wanted, len(tasks))
-    limit, libraries = compute.memory or _default_memory(), process_bytes(source, request)
+    limit, libraries = _memory(compute), process_bytes(source, request)
     budget = Budget(limit, libraries, len(tasks), len(source.partitions), wanted)
 
     def reading(source: Source) -> Plan:
@@ -199,9 +205,16 @@ def _scheduler(compute: Compute, n_tasks: int, portable: bool) -> Scheduler:
         return "threads" if n_tasks > 1 else "inline"
     if compute.scheduler == "processes":
         return "processes"
-    if compute.scheduler != "threads" and (compute.scheduler or _has_active_client()):
+    if is_on_cluster(compute):
         return "cluster"
     return "threads" if n_tasks > 1 else "inline"
+
+
+def is_on_cluster(compute: Compute) -> bool:
+    """Whether the workers may be on other machines."""
+    if compute.scheduler:
+        return compute.scheduler not in ("threads", "processes")
+    return _has_active_client()
 
 
 def _has_active_client() -> bool:
@@ -211,15 +224,7 @@ def _has_active_client() -> bool:
         return False
 
 
-def _default_memory() -> int:
-    from distributed.system import MEMORY_LIMIT
-
-    return int(MEMORY_LIMIT) // 2
-
-
-@cache
-def usable_cores() -> int:
-    """The cores that this process may use, under its affinity and its cgroup."""
-    from joblib import cpu_count
-
-    return int(cpu_count())
+def _memory(compute: Compute) -> int:
+    if compute.scheduler == "slurm":
+        return compute.slurm_memory
+    return compute.memory or usable_memory() // 2

@@ -19,14 +19,19 @@ Advance = Callable[[int], None]
 class Progress:
     """Counts the rows that any thread has finished, towards a total that may be an estimate."""
 
-    def __init__(self, title: str, total: int, unit: str = "rows") -> None:
-        self._title, self._total, self._unit, self._done = title, total, unit, 0
+    def __init__(self, title: str, total: int, unit: str = "rows", restored: int = 0) -> None:
+        self._title, self._total, self._unit, self._done = title, total, unit, restored
+        self._restored = restored
+        if restored:
+            log.info(f"{title}: going on from saved progress, after {restored:,} {unit}")
         self._lock = threading.Lock()
         self._began = self._logged = time.monotonic()
         shown = log.isEnabledFor(logging.INFO) and sys.stderr is not None and sys.stderr.isatty()
         self._bar = None
         if shown and total:
-            self._bar = tqdm(desc=title, total=total, unit=f" {unit}", unit_scale=True)
+            self._bar = tqdm(
+                desc=title, total=total, initial=restored, unit=f" {unit}", unit_scale=True
+            )
 
     def __enter__(self) -> Self:
         return self
@@ -37,13 +42,15 @@ class Progress:
 
     def advance(self, rows: int) -> None:
         with self._lock:
-            rows = min(rows, self._total - self._done)
+            rows = max(min(rows, self._total - self._done), 0)
             self._done += rows
             if self._bar is not None:
                 self._bar.update(rows)
             elif time.monotonic() - self._logged >= LOG_SECONDS:
                 self._logged = time.monotonic()
-                left = self._seconds * (self._total - self._done) / max(self._done, 1)
+                left = (
+                    self._seconds * (self._total - self._done) / max(self._done - self._restored, 1)
+                )
                 self._log(f"{tqdm.format_interval(left)} left")
 
     def finish(self, rows: int) -> None:
@@ -60,6 +67,6 @@ class Progress:
         return max(time.monotonic() - self._began, 1e-9)
 
     def _log(self, ending: str) -> None:
-        rate, unit = self._done / self._seconds, self._unit
+        rate, unit = (self._done - self._restored) / self._seconds, self._unit
         done = f"{self._done:,} of {self._total:,} {unit}"
         log.info(f"{self._title}: {done}, {rate:,.0f} {unit}/s, {ending}")

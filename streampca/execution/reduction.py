@@ -1,16 +1,15 @@
-"""One fixed merge tree, whether it is walked inline or handed to Dask."""
+"""One fixed merge tree, however its nodes are shared out."""
 
-import operator
-import threading
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import contextmanager
+from dataclasses import dataclass
 from queue import LifoQueue
-from typing import Any, NamedTuple, Protocol, TypeVar, cast
-from uuid import uuid4
+from typing import Generic, NamedTuple, TypeVar
 
 from streampca.core.native import one_blas_thread
 from streampca.core.workspace import Workspace
+from streampca.errors import retried
 from streampca.execution.progress import Advance
 
 Item = TypeVar("Item")
@@ -24,103 +23,90 @@ class Worker(NamedTuple):
     advance: Advance
 
 
-class Executor(Protocol):
-    def reduce(
-        self,
-        work: Callable[[Item, Worker], T],
-        items: Sequence[Item],
-        merge: Callable[[T, T], T],
-        advance: Advance,
-        slots: int,
-    ) -> T:
-        """Do the work for one or more items, so many at once, and merge neighbours pairwise."""
+class Node(NamedTuple):
+    """The items from `low` up to `high`."""
+
+    low: int
+    high: int
+
+    @property
+    def size(self) -> int:
+        return self.high - self.low
+
+    def holds(self, other: "Node") -> bool:
+        return self.low <= other.low and other.high <= self.high
+
+
+@dataclass(frozen=True)
+class Reduction(Generic[Item, T]):
+    """Work for one or more items, whose results merge by position.
+
+    Merging in the order of completion would change the rounding.
+    """
+
+    work: Callable[[Item, Worker], T]
+    items: Sequence[Item]
+    merge: Callable[[T, T], T]
+    breaks: Sequence[int] = ()  # between them, the tree does not depend on the items outside
+
+    @property
+    def root(self) -> Node:
+        return Node(0, len(self.items))
+
+    def halves(self, node: Node) -> tuple[Node, Node]:
+        first, last = bisect_right(self.breaks, node.low), bisect_left(self.breaks, node.high)
+        middle = self.breaks[(first + last) // 2] if first < last else node.low + node.size // 2
+        return Node(node.low, middle), Node(middle, node.high)
+
+    def value(self, node: Node, worker: Worker) -> T:
+        """Do all the work under a node, here."""
+        if node.size == 1:
+            return retried(self.work, self.items[node.low], worker)
+        left, right = self.halves(node)
+        return self.merged(self.value(left, worker), self.value(right, worker))
+
+    def merged(self, left: T, right: T) -> T:
+        with one_blas_thread():
+            return self.merge(left, right)
 
 
 def tree(items: Sequence[Item], leaf: Callable[[Item], T], merge: Callable[[T, T], T]) -> T:
-    """Merge by position, never by order of completion, which would change the rounding."""
-    if len(items) == 1:
-        return leaf(items[0])
-    middle = len(items) // 2
-    return merge(tree(items[:middle], leaf, merge), tree(items[middle:], leaf, merge))
-
-
-def dask_graph(
-    run: Callable[[Item], T], items: Sequence[Item], merge: Callable[[T, T], T]
-) -> tuple[dict[Any, Any], Any]:
-    """Return the tree as a Dask graph, and its root's key. `run` travels once, not per task."""
-    from dask.task_spec import DataNode, Task, TaskRef
-
-    token = uuid4().hex
-    shared = f"streampca-job-{token}"
-    graph: dict[Any, Any] = {shared: DataNode(shared, run)}
-
-    def node(name: str, *call: Any) -> Any:
-        key = f"streampca-{name}-{token}", len(graph)
-        graph[key] = Task(key, *call)
-        return TaskRef(key)
-
-    root = tree(
-        items,
-        lambda item: node("read", operator.call, TaskRef(shared), DataNode(None, item)),
-        lambda a, b: node("merge", _merge, merge, a, b),
-    )
-    return graph, root.key
-
-
-def _merge(merge: Callable[[T, T], T], a: T, b: T) -> T:
-    with one_blas_thread():
-        return merge(a, b)
+    """Merge as a `Reduction` does, for work that is run elsewhere."""
+    reduction = Reduction(lambda item, _: leaf(item), items, merge)
+    return reduction.value(reduction.root, Worker(Workspace(), lambda _: None))
 
 
 class Slots:
     """Lends each running task a workspace. Running out of them is what bounds the memory."""
 
-    def __init__(self, count: int) -> None:
-        self._free = LifoQueue[Workspace]()
+    def __init__(self, count: int, advance: Advance = lambda rows: None) -> None:
+        self._free, self._advance, self._stopped = LifoQueue[Workspace](), advance, False
         for _ in range(count):
             self._free.put(Workspace())
 
+    def stop(self) -> None:
+        """End each running task after its present block."""
+        self._stopped = True
+
+    def value(self, reduction: Reduction[Item, T], node: Node) -> T:
+        with self.taken() as worker:
+            return reduction.value(node, worker)
+
     @contextmanager
-    def taken(self) -> Iterator[Workspace]:
+    def taken(self) -> Iterator[Worker]:
         workspace = self._free.get()
         try:
+            self._advance_or_stop(0)
             with one_blas_thread():
-                yield workspace
+                yield Worker(workspace, self._advance_or_stop)
         finally:
             self._free.put(workspace)
 
+    def _advance_or_stop(self, rows: int) -> None:
+        if self._stopped:
+            raise Stopped
+        self._advance(rows)
 
-class Threads:
-    """Dask's threaded scheduler; for one slot or one item, the calling thread."""
 
-    def reduce(
-        self,
-        work: Callable[[Item, Worker], T],
-        items: Sequence[Item],
-        merge: Callable[[T, T], T],
-        advance: Advance,
-        slots: int,
-    ) -> T:
-        workspaces, over = Slots(slots), threading.Event()
-
-        def advance_or_stop(rows: int) -> None:
-            if over.is_set():
-                raise CancelledError
-            advance(rows)
-
-        def run(item: Item) -> T:
-            with workspaces.taken() as workspace:
-                return work(item, Worker(workspace, advance_or_stop))
-
-        with one_blas_thread():
-            if slots == 1 or len(items) == 1:
-                return tree(items, run, merge)
-
-            import dask.threaded
-
-            # Leaving the pool waits for its threads, so none writes after a failure's clean-up.
-            with ThreadPoolExecutor(slots, "streampca") as pool:
-                try:
-                    return cast(T, dask.threaded.get(*dask_graph(run, items, merge), pool=pool))
-                finally:
-                    over.set()
+class Stopped(Exception):
+    """The pass has ended without this task."""

@@ -1,13 +1,17 @@
 """Cutting a source into tasks. The cut depends on the input alone, so results repeat."""
 
 from collections.abc import Mapping
+from dataclasses import replace
+from itertools import groupby
 from typing import NamedTuple
 
 from streampca.core.sizes import task_rows
 from streampca.sources.base import Source, Span
 
-# Beyond this many, tasks grow instead: the graph stays small however large the input.
-_MOST_TASKS = 8192
+# Beyond the first count, tasks grow instead, up to a size that still takes only seconds.
+# Beyond the second they grow again, since an output's parts have five digits.
+_MANY_TASKS, _LARGE_TASK_BYTES, _MOST_TASKS = 8192, 1 << 30, 50_000
+_MANY_IN_A_GROUP = 256
 
 
 class Task(NamedTuple):
@@ -26,21 +30,28 @@ def cut(
 ) -> tuple[Task, ...]:
     """Cut rows of `width` cells into tasks. There is always one, even for no rows.
 
-    No task joins partitions that `apart` puts in different groups.
+    Each group that `apart` puts the partitions in is cut as if it were alone.
     """
-    target = max(
-        task_rows(width, source.schema.dtype.itemsize), fewest, -(-source.rows // _MOST_TASKS)
-    )
-    runs: list[list[Span]] = [[]]
+    if apart:
+        groups = groupby(source.partitions, lambda partition: apart[partition.name])
+        parts = (replace(source, partitions=list(own)) for _, own in groups)
+        runs = [run for part in parts for run in _runs(part, width, fewest, _MANY_IN_A_GROUP)]
+    else:
+        runs = _runs(source, width, fewest, _MANY_TASKS)
+    return tuple(Task(number, tuple(run)) for number, run in enumerate(runs or [[]]))
+
+
+def _runs(source: Source, width: int, fewest: int, many: int) -> list[list[Span]]:
+    size, total = source.schema.dtype.itemsize, source.rows
+    grown = min(-(-total // many), _LARGE_TASK_BYTES // (width * size))
+    target = max(task_rows(width, size), fewest, grown, -(-total // _MOST_TASKS))
+    runs: list[list[Span]] = []
     rows = 0
     for span in source.spans(target):
         # Close a run at whichever edge is nearer to the target.
-        is_other = (
-            apart and runs[-1] and apart[span.partition.name] != apart[runs[-1][0].partition.name]
-        )
-        if is_other or (rows and rows + span.rows / 2 >= target):
+        if not runs or (rows and rows + span.rows / 2 >= target):
             runs.append([])
             rows = 0
         runs[-1].append(span)
         rows += span.rows
-    return tuple(Task(number, tuple(run)) for number, run in enumerate(runs))
+    return runs

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from streampca.errors import Error
+from streampca.execution.runtime import Runtime
 from streampca.job import stages
 from streampca.job.periods import Member, Period, hive_value, periods_of, window
 from streampca.sources import open_source
@@ -15,7 +16,7 @@ _SEPARATE_FILES = ("parquet", "csv", "npy", "npz", "anndata")
 
 
 class Catalogue:
-    def __init__(self, inputs: Inputs, request: Request, may_read_all: bool = True) -> None:
+    def __init__(self, inputs: Inputs, request: Request, runtime: Runtime | None) -> None:
         self._inputs, self._request = inputs, request
         by, state = request.job.input.partition_by, request.job.state
         values = {str(file.path): hive_value(file, by) for file in inputs.files}
@@ -25,7 +26,7 @@ class Catalogue:
                 Member(str(f.path), fingerprint(f.path), values[str(f.path)]) for f in inputs.files
             ]
         else:
-            self._whole = stages.opened(inputs, request, may_read_all).in_periods(request)
+            self._whole = stages.opened(inputs, request, runtime).in_periods(request)
             members = [
                 Member(
                     each.name,

@@ -11,6 +11,7 @@ from streampca.core.precision import first_precision
 from streampca.execution.passes import scanning
 from streampca.execution.plan import Plan, plan_apply
 from streampca.execution.routes.common import calibrated
+from streampca.execution.runtime import Runtime, resumable
 from streampca.job import results, running, stages, summary
 from streampca.job.catalogue import Catalogue
 from streampca.job.scoring import score_rows
@@ -70,9 +71,9 @@ def score(job: Job) -> Summary:
     request = Request(job, model.recipe)
     inputs = stages.inputs_apart(request, [job.output.path, job.report], [job.model])
     with results.claimed(request, inputs.hive_keys, job.report) as claims:
-        with _plan_apply(inputs, request, model) as plan:
+        with _plan_apply(inputs, request, model, claims.runtime) as plan:
             twice = bool(claims.output and claims.output.must_count(plan.source))
-            with scanning(plan, request, twice) as scan:
+            with scanning(plan, request, twice, claims.runtime) as scan:
                 tally, scored, digest = score_rows(scan, model, claims.output)
         described = summary.of_job(job, model, inputs, plan, tally) | scored
         warnings = _overruled(job, model) + described["warnings"]
@@ -88,10 +89,10 @@ def calibrate(job: Job, target: str | None = None) -> Summary:
     recipe = replace(model.recipe, monitor=overlaid(model.recipe.monitor, job.monitor))
     request = Request(job, recipe, fitting=bool(job.input.row_weights))
     inputs = stages.inputs_apart(request, [target])
-    with staged(target, model_file.is_model) as saved:
+    with resumable(request, [target]) as runtime, staged(target, model_file.is_model) as saved:
         with (
-            _plan_apply(inputs, request, model) as plan,
-            scanning(plan, request, twice=False) as scan,
+            _plan_apply(inputs, request, model, runtime) as plan,
+            scanning(plan, request, runtime=runtime) as scan,
         ):
             model, tally = calibrated(scan, replace(model, recipe=recipe))
         model_file.write(model, saved)
@@ -107,10 +108,10 @@ def calibrate(job: Job, target: str | None = None) -> Summary:
 
 
 @contextmanager
-def _plan_apply(inputs: Inputs, request: Request, model: Model) -> Iterator[Plan]:
+def _plan_apply(inputs: Inputs, request: Request, model: Model, runtime: Runtime) -> Iterator[Plan]:
     with ExitStack() as stack:
         if request.job.state.is_ordered:
-            catalogue = stack.enter_context(closing(Catalogue(inputs, request)))
+            catalogue = stack.enter_context(closing(Catalogue(inputs, request, runtime)))
             source = catalogue.source(catalogue.scored)
         else:
             source = stack.enter_context(closing(open_source(inputs, request)))

@@ -16,6 +16,7 @@ from streampca.execution.plan import Plan, plan_fit
 from streampca.execution.routes.common import check_enough
 from streampca.execution.routes.covariance import with_limits
 from streampca.execution.routes.stored import save_summaries
+from streampca.execution.runtime import Runtime
 from streampca.job import stages
 from streampca.job.catalogue import Catalogue
 from streampca.job.periods import Period
@@ -32,7 +33,7 @@ class Incremental:
             )
         self._folder, self._catalogue, self._request = folder, catalogue, request
         self._features = catalogue.source(()).schema.features
-        self._basis, self.warnings = _basis(request, self._features), list[str]()
+        self._basis, self.warnings = basis_of(request, self._features), list[str]()
         earlier, key = folder.notes().get("basis", self._basis), digest(self._basis)
         if changed := [name for name in self._basis if self._basis[name] != earlier.get(name)]:
             self.warnings.append(f"The state is rebuilt, since {listing(changed)} changed.")
@@ -53,14 +54,15 @@ class Incremental:
             source, self._request, source.rows, rereadable=False, apart=self._summary_of_members()
         )
 
-    def fit(self, plan: Plan) -> tuple[Model, Counter[str]]:
-        """Return the model, and the tally of its rows, of which `rows_read` were read now."""
+    def fit(self, plan: Plan, runtime: Runtime) -> tuple[Model, Counter[str]]:
+        """Return the model and its tally, in which earlier runs read `rows_restored`."""
         folder, rows_read, read = self._folder, 0, list[Period]()
         while True:
             if self.read:
-                with scanning(plan, self._request, twice=False) as scan:
+                with scanning(plan, self._request, runtime=runtime) as scan:
                     names, in_all = self._summary_of_members(), len(self._catalogue.fitted)
-                    rows_read += save_summaries(scan, folder, names, in_all)["rows_read"]
+                    own = save_summaries(scan, folder, names, in_all)
+                    rows_read += own["rows_read"] - own["rows_restored"]
             read += self.read
             if total := self._merged():
                 break
@@ -74,8 +76,8 @@ class Incremental:
             recipe, total.moments, lambda n: plan.budget.slots(plan.footprint.solving(n))
         )
         tally = Counter(total.tally)
-        tally["rows_read"] = rows_read
-        return with_limits(model, total.sample), tally
+        tally["rows_restored"] = tally["rows_read"] - rows_read
+        return with_limits(model, total.sample.evened()), tally
 
     def unscored(self, output: str, has_rows: bool) -> Sequence[Period]:
         """The partitions that an output lacks, or holds in an older form."""
@@ -131,7 +133,7 @@ class Incremental:
         return total
 
 
-def _basis(request: Request, features: Features) -> dict[str, str]:
+def basis_of(request: Request, features: Features) -> dict[str, str]:
     """Digests of all that decides a partition's moments, beside its rows."""
     given, by = request.job.input, request.job.input.partition_by
     facts = {

@@ -8,11 +8,12 @@ from streampca.core.calibration import needs_rows
 from streampca.core.model import Model, Recipe
 from streampca.core.native import one_blas_thread
 from streampca.errors import Error
-from streampca.job import summary
+from streampca.job import shards, summary
 from streampca.job.summary import Summary, reported
 from streampca.report import is_report, write_report
 from streampca.settings import Job, Pca, overlaid, validated
-from streampca.storage import model_file
+from streampca.storage import model_file, shard_file
+from streampca.storage.locations import locate
 from streampca.storage.publish import check_apart, staged
 
 _MOST_DISCARDED = 20
@@ -50,17 +51,52 @@ def merge(locations: Sequence[str], job: Job) -> Summary:
     if not job.model:
         raise Error("merge has nowhere to write. Give -m with the new model's path.")
     check_apart([job.model], locations)
+    kinds = {shard_file.is_shard(locate(location)): location for location in locations}
+    if len(kinds) > 1:
+        model_file.load(kinds[False])  # It may be absent or damaged.
+        raise Error(
+            f"{kinds[True]} is a shard, but {kinds[False]} is a model. Merge the shards first."
+        )
+    settings = _Settings(job)
+    if True in kinds:
+        merged, warnings = shards.joined(locations, settings.adjusted), list[str]()
+    else:
+        merged, warnings = _joined(locations, settings)
+    model_file.save(merged, job.model)
+    described = summary.of_stored_model(merged) if True in kinds else summary.of_model(merged)
+    return described | {"model": job.model, "warnings": warnings + described["warnings"]}
+
+
+class _Settings:
+    """The merged model's: those that all its parts share, and the job's own."""
+
+    def __init__(self, job: Job) -> None:
+        self._job, self._first = job, list[tuple[Recipe, str]]()
+
+    def adjusted(self, recipe: Recipe, name: str) -> Recipe:
+        job = self._job
+        pca, monitor = overlaid(recipe.pca, job.pca), overlaid(recipe.monitor, job.monitor)
+        if pca.center_by != recipe.pca.center_by:
+            raise Error("pca.center_by cannot change without reading the rows. Fit a new model.")
+        recipe = replace(recipe, pca=validated(Pca, pca.model_dump()), monitor=monitor)
+        self._first = self._first or [(recipe, name)]
+        [(first, first_name)] = self._first
+        if pca.center_by != first.pca.center_by:
+            raise Error(f"{name} and {first_name} differ in pca.center_by. Fit them alike.")
+        _check_same_settings(first, recipe, first_name, name)
+        return first
+
+
+def _joined(locations: Sequence[str], settings: _Settings) -> tuple[Model, list[str]]:
+    """The model of several models' rows, and any warnings."""
     first = model_file.load(locations[0])
-    if "center_by" in job.pca.model_fields_set and job.pca.center_by != first.recipe.pca.center_by:
-        raise Error("pca.center_by cannot change without reading the rows. Fit a new model.")
-    recipe, moments = _adjusted(first.recipe, job), first.stored_moments("merge", locations[0])
+    recipe = settings.adjusted(first.recipe, locations[0])
+    moments = first.stored_moments("merge", locations[0])
     seen, warnings, account = {first.id}, [], first.account
     for location in locations[1:]:
         model = model_file.load(location)
         order = recipe.features.order_in(model.recipe.features, location)
-        if model.recipe.pca.center_by != recipe.pca.center_by:
-            raise Error(f"{location} and {locations[0]} differ in pca.center_by. Fit them alike.")
-        _check_same_settings(recipe, _adjusted(model.recipe, job), locations[0], location)
+        settings.adjusted(model.recipe, location)
         if model.id in seen:
             warnings.append(f"{location} repeats an earlier model, so its rows count again.")
         seen.add(model.id)
@@ -75,9 +111,7 @@ def merge(locations: Sequence[str], job: Job) -> Summary:
             "A model holds no rows, so these limits come from Gaussian theory. "
             "Set them from normal rows with streampca calibrate."
         )
-    model_file.save(merged, job.model)
-    described = summary.of_model(merged)
-    return described | {"model": job.model, "warnings": warnings + described["warnings"]}
+    return merged, warnings
 
 
 def _scores_alike(a: Model, b: Model) -> bool:
@@ -93,11 +127,6 @@ def _scores_alike(a: Model, b: Model) -> bool:
         for m in (a, b)
     )
     return len(set(facts)) == 1
-
-
-def _adjusted(recipe: Recipe, job: Job) -> Recipe:
-    pca, monitor = overlaid(recipe.pca, job.pca), overlaid(recipe.monitor, job.monitor)
-    return replace(recipe, pca=validated(Pca, pca.model_dump()), monitor=monitor)
 
 
 def _check_same_settings(a: Recipe, b: Recipe, name_a: str, name_b: str) -> None:

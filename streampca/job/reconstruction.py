@@ -51,7 +51,7 @@ def reconstruct(job: Job) -> Summary:
             else:
                 variables = row_variables(features, source.schema.dtype)
             plan = plan_apply(source, request, model, restores=True)
-            with scanning(plan, request, twice=claims.output.must_count(source)) as scan:
+            with scanning(plan, request, claims.output.must_count(source), claims.runtime) as scan:
                 tally = stages.write_rows(
                     scan, restore, claims.output, variables, model, "Reconstructing"
                 ).tally

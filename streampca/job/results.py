@@ -11,6 +11,7 @@ from streampca.core.model import Model
 from streampca.core.schema import Features
 from streampca.errors import Error
 from streampca.execution.plan import Plan
+from streampca.execution.runtime import Runtime, resumable
 from streampca.job.periods import CALENDAR_KEYS
 from streampca.job.summary import Summary
 from streampca.report import is_report, write_report
@@ -19,7 +20,6 @@ from streampca.sinks import sink_type
 from streampca.sinks.base import Layout, Sink, Variable
 from streampca.sources.base import Request, Source
 from streampca.storage import model_file
-from streampca.storage.locations import scratch
 from streampca.storage.publish import Staged, staged
 
 if TYPE_CHECKING:
@@ -76,6 +76,7 @@ class PendingOutput:
 
 @dataclass(frozen=True)
 class Claims:
+    runtime: Runtime
     output: PendingOutput | None
     report: Staged | None
     model: Staged | None
@@ -99,9 +100,12 @@ def claimed(
     request: Request, hive_keys: list[str], report: str | None = None, model: str | None = None
 ) -> Iterator[Claims]:
     with ExitStack() as stack:
+        runtime = stack.enter_context(resumable(request, [request.job.output.path, model, report]))
         saved = stack.enter_context(staged(model, model_file.is_model)) if model else None
         page = stack.enter_context(staged(report, is_report)) if report else None
-        yield Claims(_output(stack, request, hive_keys), page, saved)
+        output = _output(stack, runtime, request, hive_keys)
+        with runtime.journal.guarding():
+            yield Claims(runtime, output, page, saved)
 
 
 def is_counted(source: Source, request: Request) -> bool:
@@ -109,7 +113,9 @@ def is_counted(source: Source, request: Request) -> bool:
     return source.counted and (source.selects or not request.job.input.select)
 
 
-def _output(stack: ExitStack, request: Request, hive_keys: list[str]) -> PendingOutput | None:
+def _output(
+    stack: ExitStack, runtime: Runtime, request: Request, hive_keys: list[str]
+) -> PendingOutput | None:
     job, output = request.job, request.job.output
     is_parquet = (output.path or "").rstrip("/").lower().endswith(".parquet")
     if output.vector and not is_parquet:
@@ -128,7 +134,7 @@ def _output(stack: ExitStack, request: Request, hive_keys: list[str]) -> Pending
 
         table = StagedTable(
             within_budget(output.sql, job.compute),
-            stack.enter_context(scratch(job.compute.scratch)) / "rows",
+            stack.enter_context(runtime.scratch("rows", shared=True)),
             by,
         )
         return PendingOutput(table, SqlSink, request, by, table.check_replaceable(job.input.sql))

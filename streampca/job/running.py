@@ -12,6 +12,7 @@ from streampca.errors import Error
 from streampca.execution import routes
 from streampca.execution.passes import scanning
 from streampca.execution.plan import Plan, plan_apply, plan_fit
+from streampca.execution.runtime import Runtime
 from streampca.execution.scan import Scan
 from streampca.job import gates, results, stages, summary
 from streampca.job.catalogue import Catalogue
@@ -38,15 +39,16 @@ class Rows:
         inputs: Inputs,
         request: Request,
         folder: StateFolder | None,
-        may_read_all: bool = True,
+        runtime: Runtime | None,
     ) -> None:
         self._stack, self._request, job = stack, request, request.job
+        self._runtime = runtime
         self.catalogue = self.incremental = None
         self._scan: Scan | None = None
         self._lengths: tuple[int, ...] = ()
         self.scored: Sequence[Period] = ()
         if job.state.is_used:
-            self.catalogue = stack.enter_context(closing(Catalogue(inputs, request, may_read_all)))
+            self.catalogue = stack.enter_context(closing(Catalogue(inputs, request, runtime)))
         if self.catalogue and folder:
             self.incremental = Incremental(folder, self.catalogue, request)
             self.plan = self.incremental.plan()
@@ -54,20 +56,23 @@ class Rows:
         if self.catalogue:
             source = self.catalogue.source(self.catalogue.fitted)
         else:
-            source = stack.enter_context(closing(stages.opened(inputs, request, may_read_all)))
+            source = stack.enter_context(closing(stages.opened(inputs, request, runtime)))
         check_size(source.rows if source.counted else None, len(source.schema.features), job.pca)
         self.plan = plan_fit(source, request, source.rows)
 
     def fit(self) -> tuple[Model, Counter[str]]:
         request = self._request
+        assert self._runtime
         if self.incremental:
-            return self.incremental.fit(self.plan)
+            return self.incremental.fit(self.plan, self._runtime)
         with ExitStack() as stack:
             scan = stack.enter_context(
-                scanning(self.plan, request, request.job.scores and not self.catalogue)
+                scanning(
+                    self.plan, request, request.job.scores and not self.catalogue, self._runtime
+                )
             )
             recipe = stages.recipe_for(self.plan.source.schema.features, request)
-            model, tally, self._lengths = routes.fit(scan, recipe)[:3]
+            model, tally, self._lengths = routes.fit_or_restore(scan, recipe)[:3]
             if not self.catalogue:  # The same workers and the same spool go on to score.
                 self._scan = scan
                 self._stack.push(stack.pop_all())
@@ -84,7 +89,8 @@ class Rows:
         if not self.scored:
             return None
         plan = plan_apply(source := self.catalogue.source(self.scored), request, model)
-        with scanning(plan, request, twice=bool(output and output.must_count(source))) as scan:
+        twice = bool(output and output.must_count(source))
+        with scanning(plan, request, twice, self._runtime) as scan:
             return score_rows(scan, model, output)
 
     def described(self) -> Summary:
@@ -110,7 +116,7 @@ def run(job: Job, report: str | None) -> Summary:
         _state(job) as folder,
     ):
         with ExitStack() as stack:  # Ends first, since the output may go into the input's file.
-            rows = Rows(stack, inputs, request, folder)
+            rows = Rows(stack, inputs, request, folder, claims.runtime)
             stages.announce(schema := rows.plan.source.schema)
             if claims.output:  # Find colliding keys now, rather than after the fit.
                 known = job.pca.n_components if isinstance(job.pca.n_components, int) else 1
@@ -151,7 +157,7 @@ def planned(job: Job) -> tuple[Inputs, Plan, Summary]:
     inputs = stages.inputs_apart(request, [job.output.path, job.model, job.report, job.state.path])
     with ExitStack() as stack:
         folder = StateFolder(locate(job.state.path)) if job.state.path else None
-        rows = Rows(stack, inputs, request, folder, may_read_all=False)
+        rows = Rows(stack, inputs, request, folder, runtime=None)
         return inputs, rows.plan, rows.described()
 
 

@@ -15,6 +15,7 @@ from streampca.execution.masks import masked
 from streampca.execution.passes import Transform, scanning
 from streampca.execution.plan import applying
 from streampca.execution.routes.common import check_rows_remain
+from streampca.execution.runtime import Runtime
 from streampca.execution.scan import Folded, Scan
 from streampca.job.periods import hive_value
 from streampca.job.results import PendingOutput
@@ -59,9 +60,12 @@ def stored_model(job: Job, command: str) -> Model:
     return model_file.load(job.model)
 
 
-def opened(inputs: Inputs, request: Request, may_read_all: bool = True) -> Source:
-    """Open an input, less the cells of a grid that are always missing."""
-    survey = partial(scanning, request=request, twice=False) if may_read_all else None
+def opened(inputs: Inputs, request: Request, runtime: Runtime | None) -> Source:
+    """Open an input, less the cells of a grid that are always missing.
+
+    Without a `runtime`, it reads no more than a sample to find them.
+    """
+    survey = partial(scanning, request=request, runtime=runtime) if runtime else None
     return masked(open_source(inputs, request), request, survey)
 
 
@@ -95,12 +99,14 @@ def write_rows(
     if output and output.must_count(scan.plan.source) and not lengths:
         lengths = passes.lengths(scan)
     causes, features = watch.causes if watch else 0, model.recipe.features
+    # First, since it may move the output to the parts that an earlier run wrote.
+    ledger = scan.ledger(title, model.id, stage=output.staged.stage if output else None)
     sink = (
         output.sink(scan.plan, variables, model.id, lengths, causes, features) if output else None
     )
     plan = scan.plan
     demand = applying(plan.footprint, model) if plan.choice else plan.stages[0]
-    done = passes.apply(scan, transform, sink, title, demand, watch)
+    done = passes.apply(scan, transform, sink, title, demand, ledger, watch)
     gated = watch and scan.request.job.monitor.max_missing_rate is not None
     if not done.tally["rows"]:
         check_rows_remain(done.tally, plan.source.schema.features)

@@ -127,7 +127,8 @@ def of_input(inputs: Inputs, plan: Plan, tally: Counter[str]) -> Summary:
 
 def of_rows(tally: Counter[str], features: Features) -> Summary:
     return {name: tally[name] for name in _ROW_COUNTS} | {
-        "missing_cells": missing_cells(tally, features)
+        "rows_read": tally["rows_read"] - tally["rows_restored"],
+        "missing_cells": missing_cells(tally, features),
     }
 
 
@@ -136,6 +137,7 @@ def of_scoring(tally: Counter[str]) -> Summary:
         "rows_scored": tally["rows"] - tally["rows_dropped"],
         "rows_unscored": tally["rows_dropped"],
         "rows_scored_imputed": tally["rows_imputed"],
+        "rows_scored_earlier": tally["rows_restored"],
         "outliers": tally["outliers"],
     }
 

@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from itertools import pairwise
 from pathlib import Path
-from typing import TYPE_CHECKING, ClassVar, NamedTuple
+from typing import IO, TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from streampca.core.schema import Column
 from streampca.core.workspace import Array, Workspace
 from streampca.errors import Error
 from streampca.sources.base import Samples
+from streampca.storage.locations import created
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -74,7 +76,9 @@ class Results(NamedTuple):
 class Sink:
     """A format. Its methods are called in the order in which they stand here.
 
-    Parts may be written at once, from different machines, and more than once.
+    Parts may be written at once, from different machines, and more than once. A resumed run
+    skips `prepare` and repeats what follows, so that must destroy no part. What is left beside
+    `path` is cleared away afterwards.
     """
 
     path: Path  # where to write
@@ -88,6 +92,12 @@ class Sink:
     def is_ours(path: Path) -> bool:
         """Whether all that is at `path` was written by this sink."""
         raise NotImplementedError
+
+    def created(
+        self, path: Path, opener: Callable[..., Any] = open
+    ) -> AbstractContextManager[IO[bytes]]:
+        """Write one of a part's files, which appears only once it is whole."""
+        return created(path, self.path.parent, opener=opener)
 
     def check(self) -> None:
         """Refuse a layout that the format cannot hold."""

@@ -3,7 +3,7 @@
 import shutil
 from pathlib import Path
 
-from streampca.storage.locations import open_file, remove_tree
+from streampca.storage.locations import open_file
 
 
 def parts_folder(path: Path) -> Path:
@@ -11,7 +11,7 @@ def parts_folder(path: Path) -> Path:
 
 
 def concatenate(path: Path, header: bytes, n_parts: int, trailer: bytes = b"") -> None:
-    """Join the files 0, 1, 2, … of the parts folder into `path`, and remove them."""
+    """Join the files 0, 1, 2, … of the parts folder into `path`."""
     parts = [parts_folder(path) / str(number) for number in range(n_parts)]
     with open_file(path, "wb", sum(part.stat().st_size for part in parts)) as file:
         file.write(header)
@@ -19,4 +19,3 @@ def concatenate(path: Path, header: bytes, n_parts: int, trailer: bytes = b"") -
             with open_file(part) as content:
                 shutil.copyfileobj(content, file, 8 << 20)
         file.write(trailer)
-    remove_tree(parts_folder(path))

@@ -14,7 +14,7 @@ from streampca.errors import Error
 from streampca.sinks.base import Results, Sink
 from streampca.sinks.concatenation import concatenate, parts_folder
 from streampca.sinks.tables import arrow_schema, check_columns, tables
-from streampca.storage.locations import make_folder, open_file
+from streampca.storage.locations import make_folder
 from streampca.storage.stamps import csv_stamp, stamp_csv
 
 
@@ -37,7 +37,7 @@ class CsvSink(Sink):
         make_folder(parts_folder(self.path))
 
     def write(self, part: int, results: Iterable[Results], workspace: Workspace) -> None:
-        with open_file(parts_folder(self.path) / str(part), "wb") as file:
+        with self.created(parts_folder(self.path) / str(part)) as file:
             for table in tables(self.layout, results, workspace):
                 write_table(table, file, header=False)
 

@@ -15,7 +15,7 @@ import zarr
 from streampca.core.workspace import Workspace
 from streampca.sinks.base import Results, Sink
 from streampca.sinks.zarr import ZarrSink
-from streampca.storage.locations import is_remote, open_file, remove_tree, scratch
+from streampca.storage.locations import is_remote, open_file, scratch
 from streampca.storage.stamps import MODEL_ID, STAMP
 
 
@@ -49,7 +49,6 @@ class NetcdfSink(Sink):
         with netcdf_at(self.path, self.layout.model_id) as local, h5netcdf.File(local, "w") as file:
             for name in self._parts.array_names:
                 _copy(group[name], name, file)
-        remove_tree(self._parts.path)
 
     @cached_property
     def _parts(self) -> ZarrSink:

@@ -12,7 +12,7 @@ from streampca.core.workspace import Workspace
 from streampca.errors import Error
 from streampca.sinks.base import Results, Sink
 from streampca.sinks.concatenation import concatenate, parts_folder
-from streampca.storage.locations import is_remote, open_file
+from streampca.storage.locations import is_remote
 from streampca.storage.stamps import npy_stamp, npy_trailer
 
 
@@ -35,11 +35,9 @@ class NpySink(Sink):
             self.path.write_bytes(self._header())
 
     def write(self, part: int, results: Iterable[Results], workspace: Workspace) -> None:
-        if is_remote(self.path):  # An object cannot be written at an offset.
-            file = open_file(parts_folder(self.path) / str(part), "wb")
-        else:
-            file = self._opened_at(self.layout.edges[part])
-        with file:
+        # An object cannot be written at an offset. In a file, a second writer is harmless.
+        own, row = parts_folder(self.path) / str(part), self.layout.edges[part]
+        with self.created(own) if is_remote(self.path) else self._opened_at(row) as file:
             for values, *_ in results:
                 rows = np.ascontiguousarray(values[0], self.layout.variables[0].dtype)
                 file.write(rows.reshape(-1).view(np.uint8).data)

@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 from streampca.core.workspace import Workspace
 from streampca.sinks.base import Results, Sink
 from streampca.sinks.tables import arrow_schema, check_columns, tables
-from streampca.storage.locations import children, is_remote, make_folder, open_file
+from streampca.storage.locations import children, make_folder
 from streampca.storage.stamps import MODEL_ID, STAMP
 
 _MARKER = "_SUCCESS"
@@ -55,7 +55,7 @@ class ParquetSink(Sink):
         texts = [field.name for field in keys if not pa.types.is_primitive(field.type)]
         # Numbers barely compress, and nobody filters on a range of one score.
         with (
-            open_file(path, "wb") if is_remote(path) else pa.OSFile(str(path), "wb") as file,
+            self.created(path, pa.OSFile) as file,
             pq.ParquetWriter(
                 file,
                 schema,

@@ -1,5 +1,6 @@
 """Parquet in key=value folders, of which a run replaces only those that it scored."""
 
+import json
 import os
 import shutil
 from collections.abc import Iterable, Iterator
@@ -44,10 +45,12 @@ class PartitionedSink(ParquetSink):
 
     def finish(self) -> None:
         """Carry the other partitions over, so that the whole folder is still replaced at once."""
-        try:
-            scored = {name for name, _ in children(self.path)}
-        except FileNotFoundError:  # An object store has no empty folders.
-            scored = set()
+        # Noted first, since after a kill the carried ones would pass for scored.
+        if not (note := self.path.with_name("scored.json")).exists():
+            folders = children(self.path) if self.path.is_dir() else ()
+            with self.created(note) as file:
+                file.write(json.dumps([name for name, _ in folders]).encode())
+        scored = set(json.loads(note.read_bytes()))
         for old in self._earlier_files():
             if old.parent.name not in scored:
                 _share(old, self.path / old.parent.name / old.name)
@@ -90,6 +93,7 @@ def _share(old: Path, new: Path) -> None:
         store.cp_file(key, store_of(new)[1])
         return
     new.parent.mkdir(exist_ok=True)
+    new.unlink(missing_ok=True)
     try:
         os.link(old, new)
     except OSError:  # Not every file system has links.

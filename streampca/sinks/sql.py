@@ -16,6 +16,7 @@ from streampca.sinks.base import Results, Sink
 from streampca.sinks.tables import arrow_schema, check_columns, tables
 from streampca.storage.databases import connected
 from streampca.storage.databases.base import Database, guarded
+from streampca.storage.staging import Stage
 from streampca.storage.stamps import MODEL_ID
 
 _SCHEMA = "schema.arrow"
@@ -30,9 +31,10 @@ class SqlSink(Sink):
         self.path.mkdir()
 
     def write(self, part: int, results: Iterable[Results], workspace: Workspace) -> None:
-        with pa.ipc.new_stream(
-            str(self.path / f"{part:09}.part"), arrow_schema(self.layout)
-        ) as writer:
+        with (
+            self.created(self.path / f"{part:09}.part", pa.OSFile) as file,
+            pa.ipc.new_stream(file, arrow_schema(self.layout)) as writer,
+        ):
             for table in tables(self.layout, results, workspace):
                 writer.write_table(table)
 
@@ -49,8 +51,12 @@ class StagedTable:
     """Rows under construction at `path`, which `publish` puts in a table."""
 
     settings: SqlOutput
-    path: Path
+    stage: Stage
     partition_by: str | None  # replace only the partitions that have new rows
+
+    @property
+    def path(self) -> Path:
+        return self.stage.folder / "rows"
 
     @property
     def target(self) -> Path:

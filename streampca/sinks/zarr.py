@@ -9,8 +9,8 @@ import json
 import math
 import shutil
 import warnings
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from functools import cached_property, partial
 from itertools import pairwise
 from pathlib import Path
@@ -23,12 +23,12 @@ from streampca.core.causes import Causes
 from streampca.core.coordinates import Coordinate
 from streampca.core.workspace import Workspace
 from streampca.sinks.base import Results, Sink, Variable, refuse_collisions
-from streampca.storage.locations import make_folder, open_file, remove_tree
+from streampca.storage.locations import make_folder, open_file
 from streampca.storage.stamps import MODEL_ID, STAMP
 
 _CHUNK_BYTES = 4 << 20
 _CAUSE_ROWS = 1 << 16  # spelt out at once, since each call costs far more than each row
-_PIECES = ".pieces"
+_PIECES = "pieces"
 
 
 class _Stored(NamedTuple):
@@ -90,7 +90,7 @@ class ZarrSink(Sink):
             group.create_array(
                 name, data=values, dimension_names=each.dims, attributes=each.attributes
             )
-        make_folder(self.path / _PIECES)
+        make_folder(self.path.with_name(_PIECES))
 
     def write(self, part: int, results: Iterable[Results], workspace: Workspace) -> None:
         layout = self.layout
@@ -125,7 +125,6 @@ class ZarrSink(Sink):
         return [partial(self._join, chunk, parts) for chunk, parts in writers.items() if parts[1:]]
 
     def finish(self) -> None:
-        remove_tree(self.path / _PIECES)
         with warnings.catch_warnings():  # It is not yet in the standard, but xarray expects it.
             warnings.filterwarnings("ignore", "Consolidated metadata")
             zarr.consolidate_metadata(str(self.path))
@@ -185,27 +184,27 @@ class ZarrSink(Sink):
         )
         return [*map(stored, (*self.layout.variables, *causes)), *keys]
 
-    def _opened(self, array: _Stored, row: int, part: int) -> IO[bytes]:
+    @contextmanager
+    def _opened(self, array: _Stored, row: int, part: int) -> Iterator[IO[bytes]]:
         """Open the file for a part's rows of the chunk that holds `row`."""
         size, chunk = self._chunk_rows, row // self._chunk_rows
         owned = row % size == 0 and min(row + size, self.layout.rows) <= self.layout.edges[part + 1]
-        file = open_file(
-            self._chunk(array, chunk) if owned else self._piece(array, chunk, part), "wb"
-        )
-        if row % size == 0 and array.dtype.kind == "T":
-            file.write((size // array.every).to_bytes(4, "little"))
-        return file
+        path = self._chunk(array, chunk) if owned else self._piece(array, chunk, part)
+        with self.created(path) as file:
+            if row % size == 0 and array.dtype.kind == "T":
+                file.write((size // array.every).to_bytes(4, "little"))
+            yield file
 
     def _chunk(self, array: _Stored, chunk: int) -> Path:
         inner = len(self.layout.samples.inner) * array.spans
         return self.path / array.name / (f"c.{chunk}" + ".0" * (inner + len(array.shape)))
 
     def _piece(self, array: _Stored, chunk: int, part: int) -> Path:
-        return self.path / _PIECES / f"{array.name}.{chunk}.{part}"
+        return self.path.with_name(_PIECES) / f"{array.name}.{chunk}.{part}"
 
     def _join(self, chunk: int, parts: list[int]) -> None:
         for array in self._arrays:
-            with open_file(self._chunk(array, chunk), "wb") as file:
+            with self.created(self._chunk(array, chunk)) as file:
                 for part in parts:
                     with open_file(self._piece(array, chunk, part)) as piece:
                         shutil.copyfileobj(piece, file, _CHUNK_BYTES)

@@ -1,7 +1,7 @@
 """What every source offers: a schema, partitions, and their rows as a stream of blocks."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 
 
 ATTRIBUTES = b"streampca.attributes"  # in the metadata of a label's field
+
+Scratch = Callable[[], str | None]  # gives a folder, which it may first have to make
 
 
 class AbsentFeatures(Error):
@@ -233,7 +235,11 @@ class Source:
         """A source of only the features that were `seen`."""
         raise NotImplementedError
 
-    def prepared(self, often: bool) -> Self:
+    def files(self) -> dict[Path, str | None] | None:
+        """The files and folders that hold its rows, with any fingerprints. None if it has none."""
+        return {each.path: each.fingerprint for each in self.partitions} if self.portable else None
+
+    def prepared(self, often: bool, scratch: Scratch) -> Self:
         """Do what must come before any read, such as transposing. The rows may be read `often`."""
         return self
 

@@ -27,7 +27,7 @@ def open_source(files: Sequence[Found], request: Request) -> Source:
     refuse_table_settings(request, "a .npz file")
     partitions = [_describe(file.path) for file in files]
     schema = array_schema([Shape(f.path, f.matrix.shape[1:], f.matrix.dtype) for f in partitions])
-    return MatrixSource(schema, partitions, request.job.compute.scratch)
+    return MatrixSource(schema, partitions)
 
 
 def _describe(path: Path) -> MatrixFile:

@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from streampca.errors import writing_scratch
 from streampca.sources.base import Span
+from streampca.storage.locations import created
 
 # A batch, and how many blank rows were skipped for it.
 Counted = tuple[pa.RecordBatch, int]
@@ -24,10 +25,12 @@ def spooled(folder: Path, span: Span, read: Callable[[], Iterator[Counted]]) -> 
                 for batch, note in pa.ipc.open_stream(kept).iter_batches_with_custom_metadata():
                     yield batch, int(note[b"blank"])
         return
-    partial, writer = folder / f"{name}.partial", None
-    with writing_scratch(str(folder.parent)), pa.OSFile(str(partial), "wb") as kept:
+    writer = None
+    with (
+        writing_scratch(str(folder.parent)),
+        created(folder / name, folder, opener=pa.OSFile) as kept,
+    ):
         for batch, blank in read():
             writer = writer or pa.ipc.new_stream(kept, batch.schema)
             writer.write_batch(batch, {"blank": str(blank)})
             yield batch, blank
-    partial.rename(folder / name)

@@ -73,6 +73,7 @@ class SqlSource(Source):
     rows_clause: str  # what follows FROM
     expressions: dict[str, str]
     kinds: pa.Schema
+    shows_changes: bool  # its fingerprints are more than counts
     spool: Path | None = None
 
     counted = False
@@ -88,6 +89,14 @@ class SqlSource(Source):
 
     def close(self) -> None:
         self.session.close()
+
+    def files(self) -> dict[Path, str | None] | None:
+        settings = self.session.settings
+        if settings.file:  # Both kinds keep their newest rows in a log beside the file.
+            paths = (Path(settings.file + ending) for ending in ("", "-wal", ".wal"))
+            return {path: None for path in paths if path.is_file() and path.stat().st_size}
+        signs = {Path(each.name): each.fingerprint for each in self.partitions}
+        return signs if self.shows_changes else None
 
     def spooling(self, folder: Path) -> Self:
         return replace(self, spool=folder)
@@ -171,7 +180,13 @@ def _described(session: Session, settings: SqlInput, request: Request) -> SqlSou
     partitions = _partitions(database, rows, expressions, table, roles, request)
     kind = HeldSqlSource if settings.file else SqlSource
     return kind(
-        schema, partitions, session, rows, expressions, pa.schema(map(table.field, roles.used))
+        schema,
+        partitions,
+        session,
+        rows,
+        expressions,
+        pa.schema(map(table.field, roles.used)),
+        _seeks_changes(request),
     )
 
 
@@ -184,7 +199,7 @@ def _partitions(
     request: Request,
 ) -> list[SqlPartition]:
     job, by = request.job, request.job.input.partition_by
-    if not by and not job.state.path:
+    if not (by or _seeks_changes(request)):
         return [
             SqlPartition(Path("query"), max(database.estimate(rows), 1), None, "the query", None)
         ]
@@ -217,12 +232,18 @@ def _partitions(
     ]
 
 
+def _seeks_changes(request: Request) -> bool:
+    """A checksum costs the server a scan, so it is taken only for `state`."""
+    job = request.job
+    return bool(job.state.path or (job.input.sql and job.input.sql.updated_column))
+
+
 def _signs_of_change(
     database: Database, expressions: dict[str, str], roles: Roles, request: Request
 ) -> list[str]:
     job = request.job
     assert job.input.sql is not None
-    if not job.state.path:
+    if not _seeks_changes(request):
         return []
     if updated := job.input.sql.updated_column:
         return [f"{aggregate}({database.name(updated)})" for aggregate in ("min", "max")]

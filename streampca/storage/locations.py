@@ -1,12 +1,16 @@
 """Paths and URLs behind one interface: a URL becomes a `UPath`, which behaves as a `Path`."""
 
+import ctypes
+import math
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from datetime import datetime
 from pathlib import Path
 from typing import IO, Any, cast
+from uuid import uuid4
 
 from streampca.errors import Error, writing_scratch
 
@@ -58,6 +62,48 @@ def open_file(path: Path, mode: str = "rb", size: int = 0, ahead: bool = False) 
     return file
 
 
+@contextmanager
+def created(
+    path: Path, drafts: Path, private: bool = False, opener: Callable[..., Any] = open
+) -> Iterator[IO[bytes]]:
+    """Write a file that appears only once it is whole, even if another writer does the same.
+
+    A worker that was given up for dead may still be writing beside its replacement.
+    """
+    if is_remote(path):
+        upload: Any = open_file(path, "wb")
+        try:
+            yield upload
+        except BaseException:
+            upload.discard()
+            upload.closed = True  # Closing would put what it has in place.
+            raise
+        upload.close()
+        return
+    draft = f"{drafts}/.draft-{uuid4().hex}"
+    try:
+        with opener(draft, "wb") as file:
+            if private:
+                os.chmod(draft, 0o600)
+            yield file
+        os.replace(draft, path)
+    except BaseException:
+        Path(draft).unlink(missing_ok=True)
+        raise
+
+
+def flush(folder: Path) -> None:
+    """Put on disk all that has been written to a folder's file system."""
+    if is_remote(folder):
+        return
+    if not (syncfs := getattr(ctypes.CDLL(None), "syncfs", None)):
+        os.sync()
+        return
+    handle = os.open(folder, os.O_RDONLY)
+    syncfs(handle)
+    os.close(handle)
+
+
 def children(folder: Path) -> list[tuple[str, bool]]:
     """Each entry's name and whether it is a folder, in one request."""
     if not is_remote(folder):
@@ -72,7 +118,7 @@ def children(folder: Path) -> list[tuple[str, bool]]:
 
 def make_folder(path: Path) -> None:
     if not is_remote(path):  # An object store has none, and asking for one may make a bucket.
-        path.mkdir()
+        path.mkdir(exist_ok=True)
 
 
 def remove_tree(path: Path) -> None:
@@ -99,5 +145,28 @@ def fingerprint(file: Path) -> str:
     if is_remote(file):
         store, key = store_of(file)
         return str(store.ukey(key))
-    status = file.stat()  # A copy can keep the time of modification, but not that of change.
+    return _state(file.stat())
+
+
+def file_states(path: Path) -> Iterator[tuple[str, str, float]]:
+    """For a file, or each one below a folder: its name, a fingerprint, and when it changed."""
+    if is_remote(path):
+        store, key = store_of(path)
+        for name, details in store.find(key, detail=True).items():
+            times = (details.get(each) for each in ("LastModified", "last_modified", "mtime"))
+            changed = next((each for each in times if isinstance(each, datetime)), None)
+            # A store that gives no time may hide a change.
+            yield (
+                name,
+                f"{details['size']}:{details.get('ETag')}",
+                changed.timestamp() if changed else math.inf,
+            )
+        return
+    below = (f"{top}/{name}" for top, _, names in os.walk(path, followlinks=True) for name in names)
+    for name in [str(path)] if path.is_file() else below:
+        yield name, _state(status := os.stat(name)), status.st_ctime
+
+
+def _state(status: os.stat_result) -> str:
+    """A copy can keep the time of modification, but not that of change."""
     return f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"

@@ -23,6 +23,7 @@ from streampca.errors import Error, reading, writing
 from streampca.storage import model_grid
 from streampca.storage.locations import is_remote, locate, open_file
 from streampca.storage.publish import Staged, staged
+from streampca.storage.shard_file import is_shard
 
 FORMAT_VERSION = 2
 _HEADER = "streampca.json"
@@ -117,6 +118,8 @@ def load(location: str | Path) -> Model:
     with reading(f"the model {path}", *damage):
         if not path.exists():
             raise Error(f"The model {path} does not exist. Check the path, or fit it first.")
+        if is_shard(path):
+            raise Error(f"{path} is a shard. Make a model of all the shards with streampca merge.")
         if not is_model(path):
             raise Error(f"{path} is not a streampca model, or is damaged. Check the path.")
         with open_file(path) as file, zipfile.ZipFile(file) as archive:

@@ -1,22 +1,20 @@
 """Replacing a result whole or not at all.
 
-Each result is built in a hidden folder beside its place, which holds a `lock`, the `new`
+Each result is built in a hidden folder beside its place, which holds the `new`
 result and, for the moment between two renames, the `old` one.
 """
 
 import glob
-import shutil
-import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path, PurePath
-
-from filelock import FileLock, Timeout
 
 from streampca.errors import Error, writing
 from streampca.storage import publish_remote
-from streampca.storage.locations import is_remote, locate
+from streampca.storage.locations import flush, is_remote, locate
+from streampca.storage.staging import Busy, Stage, staging
 
 
 @dataclass(frozen=True)
@@ -24,8 +22,12 @@ class Staged:
     """A result under construction at `path`, which `publish` moves to `target`."""
 
     target: Path
-    path: Path
+    stage: Stage
     is_ours: Callable[[Path], bool]
+
+    @property
+    def path(self) -> Path:
+        return self.stage.folder / "new"
 
     def check_replaceable(self) -> None:
         target = self.target
@@ -40,8 +42,11 @@ class Staged:
         with writing(self.target):
             self.check_replaceable()
             if is_remote(self.target):
-                publish_remote.publish(self.path.parent, self.target)
+                publish_remote.publish(self.stage, self.target)
                 return
+            if self.stage.is_marked:  # A job so long is worth guarding against a power cut.
+                flush(self.stage.folder)
+            self.stage.close(keep=False)
             if self.target.is_dir():  # Only a file can be replaced in one step.
                 self.target.rename(self.path.with_name("old"))
             self.path.replace(self.target)
@@ -49,11 +54,17 @@ class Staged:
 
 @contextmanager
 def staged(location: str | Path, is_ours: Callable[[Path], bool]) -> Iterator[Staged]:
-    """Claim `location` for this run. Whatever is not published by the end is discarded."""
+    """Claim `location` for this run. What is neither published nor marked is discarded."""
     target = locate(location, follow_links=True)
-    staging = publish_remote.staging if is_remote(target) else _staging
-    with staging(target, f".{target.name}.streampca-") as folder:
-        result = Staged(target, folder / "new", is_ours)
+    mend = partial(publish_remote.finish if is_remote(target) else _restore, target=target)
+    with ExitStack() as stack:
+        try:
+            folder = staging(target.parent, f".{target.name}.streampca-", target, mend, alone=True)
+            result = Staged(target, stack.enter_context(folder), is_ours)
+        except Busy:
+            raise Error(
+                f"Another run is writing {target}. Wait for it to end, or choose another path."
+            ) from None
         with writing(location):
             result.check_replaceable()
         yield result
@@ -74,32 +85,7 @@ def check_apart(targets: Iterable[str | None], inputs: Iterable[str | Path]) -> 
         taken.append(target)
 
 
-@contextmanager
-def _staging(target: Path, prefix: str) -> Iterator[Path]:
-    with ExitStack() as stack:
-        with writing(target):
-            target.parent.mkdir(parents=True, exist_ok=True)
-            folder = Path(tempfile.mkdtemp(prefix=prefix, dir=target.parent))
-            stack.callback(_clear, folder, target)
-            # The system frees this lock when its process dies, however that happens.
-            stack.enter_context(FileLock(folder / "lock"))
-            _clear_abandoned(target, set(target.parent.glob(f"{glob.escape(prefix)}*")) - {folder})
-        yield folder
-
-
-def _clear_abandoned(target: Path, folders: Iterable[Path]) -> None:
-    for folder in folders:
-        try:
-            with FileLock(folder / "lock", blocking=False):
-                _clear(folder, target)
-        except Timeout:
-            raise Error(
-                f"Another run is writing {target}. Wait for it to end, or choose another path."
-            ) from None
-
-
-def _clear(folder: Path, target: Path) -> None:
-    """Remove a staging folder, first putting back a result that was left between renames."""
+def _restore(folder: Path, target: Path) -> None:
+    """Put back a result that was left between renames."""
     if (folder / "old").exists() and (folder / "new").exists() and not target.exists():
         (folder / "old").rename(target)
-    shutil.rmtree(folder, ignore_errors=True)

@@ -1,51 +1,33 @@
-"""Replacing a result in an object store, which can neither rename nor lock.
+"""Replacing a result in an object store, which cannot rename.
 
-A result is staged under a hidden prefix beside its place, which holds a `claim`, the `new`
-result, and `complete` once that is whole. Only then is the old result touched.
+The staging folder gets the object `complete` once its `new` result is whole. Only then is the
+old result touched, and if that is cut short, the next run finishes it.
 """
 
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
 from pathlib import Path
-from uuid import uuid4
 
-from streampca.errors import Error, writing
-from streampca.storage.locations import children, remove_tree, store_of
+from streampca.errors import Error
+from streampca.storage.locations import remove_tree, store_of
+from streampca.storage.staging import Stage, is_intact
 
 # Readers take a folder to be whole when it has one of these, so they go first and come last.
 _MARKERS = ("_SUCCESS", "zarr.json")
 
 
-@contextmanager
-def staging(target: Path, prefix: str) -> Iterator[Path]:
-    """Yield a fresh prefix, after finishing or discarding what earlier runs left."""
-    with writing(target):
-        with suppress(FileNotFoundError):
-            for name, _ in children(target.parent):
-                if name.startswith(prefix):
-                    _clear(target.parent / name, target)
-        folder = target.parent / f"{prefix}{uuid4().hex}"
-        (folder / "claim").write_bytes(b"")
-    try:
-        yield folder
-    finally:
-        with suppress(Error), writing(target):  # What is left now, the next run clears.
-            _clear(folder, target)
-
-
-def publish(folder: Path, target: Path) -> None:
-    (folder / "complete").write_bytes(b"")
-    if not (folder / "claim").exists():
-        (folder / "complete").unlink(missing_ok=True)
+def publish(stage: Stage, target: Path) -> None:
+    if not stage.is_claimed:
         raise Error(f"A later run has taken over {target}. Let that run finish.")
-    _clear(folder, target)
+    (stage.folder / "complete").write_bytes(b"")
+    if not finish(stage.folder, target):
+        raise Error(f"A later run has taken over {target}. Let that run finish.")
 
 
-def _clear(folder: Path, target: Path) -> None:
-    if (folder / "complete").exists() and (folder / "claim").exists():
+def finish(folder: Path, target: Path) -> bool:
+    """Put a folder's result in place if it is whole, and return whether it was."""
+    if whole := (folder / "complete").exists() and is_intact(folder):
         _copy(folder / "new", target)
-    (folder / "claim").unlink(missing_ok=True)  # First: the rest is no longer to be trusted.
-    remove_tree(folder)
+        (folder / "complete").unlink(missing_ok=True)
+    return whole
 
 
 def _copy(new: Path, target: Path) -> None:

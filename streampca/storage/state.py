@@ -5,18 +5,14 @@ killed run leaves nothing wrong behind, and the next goes on from what it finish
 """
 
 import hashlib
-import io
 import json
-import os
 import re
-import zipfile
 from collections import Counter
 from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple, Self
-from uuid import uuid4
 
 import numpy as np
 from filelock import FileLock, Timeout
@@ -25,14 +21,15 @@ from streampca.core.batch import Batch, Groups
 from streampca.core.gaps import Gaps
 from streampca.core.moments import Means, Moments
 from streampca.core.sample import Piece, Sample
-from streampca.core.sizes import block_rows
 from streampca.core.sparse import Sparse
 from streampca.core.workspace import Array
-from streampca.errors import Error, reading, writing
-from streampca.storage.locations import children, is_remote, locate
+from streampca.errors import Error, writing
+from streampca.storage import archive
+from streampca.storage.locations import children, created, is_remote, locate
 
 FORMAT_VERSION = 1
 _NOTES, _LOCK = "streampca-state.json", ".lock"
+_SPARSE = "starts", "features", "values"
 _OURS = re.compile(rf"[0-9a-f]{{32}}\.npz|\.draft-\w+|{_NOTES}|{_LOCK}|\.DS_Store")
 
 
@@ -46,6 +43,51 @@ class Stored(NamedTuple):
     def merge(self, other: Self) -> Self:
         moments, sample = self.moments.merge(other.moments), self.sample.merge(other.sample)
         return type(self)(moments, sample, self.tally + other.tally)
+
+    def flattened(self) -> tuple[dict[str, Any], dict[str, Array]]:
+        """Facts and arrays, in a layout that later versions keep reading."""
+        (moments, sample, tally), means = self, self.moments.means
+        facts = {"rows": moments.count, "groups": means.labels, "tally": tally}
+        arrays = {"scatter": moments.triangle, "weights": means.weights, "means": means.values}
+        for group, gaps in means.gaps.items():
+            arrays |= {f"gaps/{group}/{name}": array for name, array in vars(gaps).items()}
+        if sample.pieces:
+            arrays["hashes"], (rows, weights, groups) = Piece.joined(sample.pieces)
+            arrays |= (
+                dict(zip(_SPARSE, rows.arrays, strict=True))
+                if isinstance(rows, Sparse)
+                else {"rows": rows}
+            )
+            if weights is not None:
+                arrays["row_weights"] = weights
+            if groups:
+                places = {label: place for place, label in enumerate(means.labels)}
+                arrays["row_groups"] = np.array([places[each] for each in groups.labels])[
+                    groups.codes
+                ]
+        return facts | {"sample": (sample.size, sample.cut)}, arrays
+
+    @classmethod
+    def rebuilt(cls, facts: dict[str, Any], arrays: dict[str, Array]) -> Self:
+        labels, m = tuple(facts["groups"]), arrays["means"].shape[2]
+        names = "features", "observed", "cross", "pairs"
+        with_gaps = (group for group in range(len(labels)) if f"gaps/{group}/cross" in arrays)
+        gaps = {g: Gaps(*(arrays[f"gaps/{g}/{name}"] for name in names)) for g in with_gaps}
+        means, sample = (
+            Means(labels, arrays["weights"], arrays["means"], gaps),
+            Sample(*facts["sample"]),
+        )
+        if (hashes := arrays.get("hashes")) is not None:
+            rows = (
+                arrays["rows"]
+                if "rows" in arrays
+                else Sparse(arrays["starts"], arrays["features"], arrays["values"], m)
+            )
+            groups = Groups(labels, arrays["row_groups"]) if "row_groups" in arrays else None
+            whole = Piece(hashes, Batch(rows, arrays.get("row_weights"), groups))
+            sample = Sample(sample.size, sample.cut, (whole,), len(hashes))
+        moments = Moments(facts["rows"], means, arrays["scatter"], np.zeros((2, m)))
+        return cls(moments, sample, Counter(facts["tally"]))
 
 
 def digest(*facts: object) -> str:
@@ -72,23 +114,22 @@ class StateFolder:
         return notes
 
     def note(self, **changes: Any) -> None:
-        self._put(
-            _NOTES, json.dumps(self.notes() | changes | {"format_version": FORMAT_VERSION}).encode()
-        )
+        notes = self.notes() | changes | {"format_version": FORMAT_VERSION}
+        with writing(self.path), created(self.path / _NOTES, self.path, private=True) as file:
+            file.write(json.dumps(notes).encode())
 
     def save(self, name: str, stored: Stored) -> None:
-        np.savez(content := io.BytesIO(), allow_pickle=False, **_arrays(stored))
-        self._put(f"{name}.npz", content.getbuffer())
+        with writing(self.path):
+            archive.write(self.path / f"{name}.npz", *stored.flattened())
 
     def load(self, name: str) -> Stored | None:
         """None if the file is damaged, and then it is removed."""
         path = self.path / f"{name}.npz"
-        with reading(path):
-            content = path.read_bytes()
         try:
-            with np.load(io.BytesIO(content)) as arrays:
-                return _stored(dict(arrays))
-        except (zipfile.BadZipFile, ValueError, LookupError, EOFError, OSError, RuntimeError):
+            return Stored.rebuilt(*archive.read(path))
+        except Error:
+            raise
+        except archive.DAMAGE:
             path.unlink()
             return None
 
@@ -111,16 +152,6 @@ class StateFolder:
         except FileNotFoundError:
             return []
 
-    def _put(self, name: str, content: Any) -> None:
-        with writing(self.path):
-            if is_remote(self.path):
-                (self.path / name).write_bytes(bytes(content))
-                return
-            draft = self.path / f".draft-{uuid4().hex}"
-            with open(os.open(draft, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
-                file.write(content)
-            draft.replace(self.path / name)
-
 
 @contextmanager
 def claimed(location: str) -> Iterator[StateFolder]:
@@ -138,65 +169,3 @@ def claimed(location: str) -> Iterator[StateFolder]:
                         f"Another run is using the state in {folder.path}. Wait for it to end."
                     ) from None
         yield folder
-
-
-def _arrays(stored: Stored) -> dict[str, Any]:
-    (moments, sample, tally), means = stored, stored.moments.means
-    facts = {
-        "rows": moments.count,
-        "groups": means.labels,
-        "tally": tally,
-        "sample": (sample.size, sample.cut),
-    }
-    arrays = {"scatter": moments.triangle, "weights": means.weights, "means": means.values}
-    for group, gaps in means.gaps.items():
-        arrays |= {f"gaps/{group}/{name}": array for name, array in vars(gaps).items()}
-    if batches := list(sample.batches()):
-        arrays["hashes"] = np.concatenate([piece.hashes for piece in sample.pieces])
-        arrays |= _row_arrays([batch.rows for batch in batches])
-        if batches[0].weights is not None:
-            arrays["row_weights"] = np.concatenate([batch.row_weights for batch in batches])
-        if batches[0].groups:
-            places = {label: place for place, label in enumerate(means.labels)}
-            groups = filter(None, (batch.groups for batch in batches))
-            arrays["row_groups"] = np.array(
-                [places[own.labels[c]] for own in groups for c in own.codes]
-            )
-    return arrays | {"facts": np.frombuffer(json.dumps(facts).encode(), np.uint8)}
-
-
-def _row_arrays(parts: list[Any]) -> dict[str, Array]:
-    if not all(isinstance(rows, Sparse) for rows in parts):
-        return {"rows": np.concatenate([r.dense() if isinstance(r, Sparse) else r for r in parts])}
-    return {
-        "starts": np.concatenate([[0], *(np.diff(rows.starts) for rows in parts)]).cumsum(),
-        "features": np.concatenate([rows.features for rows in parts]),
-        "values": np.concatenate([rows.values for rows in parts]),
-    }
-
-
-def _stored(arrays: dict[str, Array]) -> Stored:
-    facts, m = json.loads(arrays["facts"].tobytes()), arrays["means"].shape[2]
-    labels, names = tuple(facts["groups"]), ("features", "observed", "cross", "pairs")
-    with_gaps = (group for group in range(len(labels)) if f"gaps/{group}/cross" in arrays)
-    gaps = {group: Gaps(*(arrays[f"gaps/{group}/{name}"] for name in names)) for group in with_gaps}
-    means = Means(labels, arrays["weights"], arrays["means"], gaps)
-    sample = Sample(*facts["sample"])
-    if "hashes" in arrays:
-        rows = (
-            arrays["rows"]
-            if "rows" in arrays
-            else Sparse(arrays["starts"], arrays["features"], arrays["values"], m)
-        )
-        groups = Groups(labels, arrays["row_groups"]) if "row_groups" in arrays else None
-        whole, hashes = Batch(rows, arrays.get("row_weights"), groups), arrays["hashes"]
-        cuts = (
-            slice(low, low + block_rows(m, 8)) for low in range(0, len(hashes), block_rows(m, 8))
-        )
-        pieces = tuple(Piece(hashes[cut], whole.take(cut)) for cut in cuts)
-        sample = Sample(sample.size, sample.cut, pieces, len(hashes))
-    return Stored(
-        Moments(facts["rows"], means, arrays["scatter"], np.zeros((2, m))),
-        sample,
-        Counter(facts["tally"]),
-    )

@@ -14,7 +14,7 @@ import zarr
 from numpy.testing import assert_allclose, assert_array_equal
 
 from streampca import PCA, Error
-from streampca.execution import cluster
+from streampca.execution import launching
 from tests import oracle
 from tests.support import A_SHARES, A, columns, sample, write_npy, write_table, write_text
 
@@ -112,7 +112,7 @@ def test_a_dask_table_is_fitted_without_a_counting_pass():
 
 
 def test_an_active_client_is_used():
-    with cluster._local_cluster(1, None) as local, distributed.Client(local) as client:
+    with launching.local_cluster(1) as local, distributed.Client(local) as client:
         for X in (da.from_array(ROWS, (5_000, 4)), write_npy("in.npy", ROWS)):
             with distributed.get_task_stream(client) as stream:
                 assert_allclose(PCA(2).fit(X).transform(ROWS), SCORES, atol=1e-9)

@@ -12,7 +12,7 @@ import psutil
 import pytest
 
 from streampca import Error
-from streampca.execution import cluster, plan
+from streampca.execution import launching, plan, remote
 from tests.support import COMMAND, columns, contents, run, sample, write_npy, write_table
 
 ROWS = sample(60_000, 40, dtype=np.float32)
@@ -22,7 +22,7 @@ pytestmark = pytest.mark.usefixtures("small_tasks")
 
 @pytest.fixture(scope="module")
 def address():
-    with cluster._local_cluster(2, None) as local:
+    with launching.local_cluster(2) as local:
         yield local.scheduler_address
 
 
@@ -60,7 +60,7 @@ def test_a_scheduler_by_address_file_or_active_client(expected, address):
             summary, files = results(**compute)
             assert (summary["scheduler"], files) == ("cluster", expected)
         assert results(scheduler="threads")[0]["scheduler"] == "threads"
-        assert not any(client.run(lambda: len(cluster._slots)).values())
+        assert not any(client.run(lambda: len(remote._passes)).values())
 
 
 def test_an_error_on_a_worker_reaches_the_user(address):

@@ -35,7 +35,7 @@ OUTPUTS = ["out.parquet", "out.zarr", "out.nc", "out.npy"]
         (0, 0, 1, 2, 64, 64, 333, 333, 999, 1000, 1000),
     ],
 )
-def test_parts_may_be_written_in_any_order_and_twice(monkeypatch, output, edges):
+def test_every_step_may_be_repeated_and_parts_may_come_in_any_order(monkeypatch, output, edges):
     monkeypatch.setattr(zarr_sink, "_CHUNK_BYTES", 64 * 12)
     monkeypatch.setattr(tables, "_TABLE_BYTES", 2_000)
     scores, q = sample(1000, 3, dtype="f4"), np.arange(1000, dtype="f4")
@@ -54,8 +54,9 @@ def test_parts_may_be_written_in_any_order_and_twice(monkeypatch, output, edges)
         pickle.loads(pickle.dumps(sink)).write(part, results(part), Workspace())
     for join in 2 * list(sink.joins()):
         join()
-    assert not sink.is_ours(Path(output))
     sink.finish()
+    for step in [*sink.joins(), sink.finish]:  # As after a kill at the very end.
+        step()
 
     assert sink.is_ours(Path(output))
     written = read_scores(output)

@@ -173,7 +173,7 @@ def blocks(source, rows):
 
 
 def test_spans_yield_the_rows_in_order(path):
-    source = open_source(find_inputs([path]), Request(read_job({}))).prepared(often=False)
+    source = open_source(find_inputs([path]), Request(read_job({}))).prepared(False, lambda: None)
     shipped = pickle.dumps(source)
 
     assert len(shipped) < 20_000

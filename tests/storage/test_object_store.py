@@ -5,7 +5,6 @@ import signal
 import subprocess
 import sys
 from pathlib import Path
-from uuid import uuid4
 
 import numpy as np
 import pytest
@@ -15,7 +14,6 @@ from numpy.testing import assert_allclose
 from scipy import sparse
 
 import streampca
-from benchmarks.object_store import server
 from streampca import Error
 from streampca.job.export import export
 from streampca.storage.model_file import is_model
@@ -51,18 +49,6 @@ async def copy(self, source, *arguments, **options):
 s3fs.S3FileSystem._cp_file = copy
 main()
 """
-
-
-@pytest.fixture(scope="module")
-def store():
-    with server() as client:
-        yield client
-
-
-@pytest.fixture
-def bucket(store):
-    store.mkdir(name := uuid4().hex)
-    return f"s3://{name}"
 
 
 def hive_parts():

@@ -73,7 +73,7 @@ def test_the_next_run_mends_a_kill_at_any_rename(rename, width):
 def test_sigterm_between_renames_puts_the_old_output_back():
     before = earlier_results("out/s.zarr")
     assert die(2, signal.SIGTERM, "out/s.zarr") == 1
-    assert contents("out") == before
+    assert {k: v for k, v in contents("out").items() if ".progress-" not in k} == before
 
 
 @pytest.mark.parametrize(("output", "room"), [*((o, 50_000) for o in OUTPUTS), (OUTPUTS[0], 900)])

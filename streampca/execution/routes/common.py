@@ -116,7 +116,8 @@ def _measure_all(scan: Scan, model: Model, training: bool) -> Folded[Sample]:
     demand = applying(footprint, model)._replace(
         result=0 if training else bytes_for(empty.size, 16)
     )
-    return scan.fold(partial(_measure, meter, empty), Sample.merge, "Setting limits", demand)
+    work, ledger = partial(_measure, meter, empty), scan.ledger("limits", model.id)
+    return scan.fold(work, Sample.merge, "Setting limits", demand, ledger)
 
 
 def _measure(meter: Meter, empty: Sample, part: Part) -> Sample:

@@ -27,7 +27,6 @@ from streampca.execution.routes import common
 from streampca.execution.routes.common import Fit
 from streampca.execution.routes.panels import Panels, Spool
 from streampca.execution.scan import Scan
-from streampca.storage.locations import scratch
 
 _ROWS_IF_UNKNOWN = 2_000
 _MOST_TASKS = 32
@@ -35,10 +34,11 @@ _MOST_TASKS = 32
 
 def fit(scan: Scan, recipe: Recipe) -> Fit:
     footprint, m = scan.plan.footprint, len(recipe.features)
-    with scratch(scan.request.job.compute.scratch) as folder, one_blas_thread():
+    with scan.runtime.scratch("panels", shared=True) as stage, one_blas_thread():
         width = panel_width(footprint.rows or _ROWS_IF_UNKNOWN, m)
-        spool = Spool(folder, m, width, footprint.dtype)
-        first = scan.fold(spool.write, operator.add, "Reading", footprint.spooling())
+        ledger = scan.ledger("panels", stage=stage)
+        spool = Spool(stage.folder, m, width, footprint.dtype)
+        first = scan.fold(spool.write, operator.add, "Reading", footprint.spooling(), ledger)
         panels = Panels.of(spool, first.value)
         common.check_enough(panels.n_rows, first.tally, recipe)
         model = _Solver(scan, panels).model(recipe)
@@ -66,12 +66,13 @@ class _Solver:
         space, dtype = common.precisely(partial(self._row_space, problem, centring), first)
 
         d = problem.count(space.variances)
-        work = partial(
-            _directions, self.panels, centring.astype(dtype), space.vectors[:d].astype(dtype)
-        )
+        vectors = space.vectors[:d].astype(dtype)
+        work = partial(_directions, self.panels, centring.astype(dtype), vectors)
         demand = footprint.recovering(n, self._groups, d)
         directions = np.concatenate(
-            self._over(work, operator.add, "Finding components", demand), axis=1, dtype=float
+            self._over(work, operator.add, "Finding components", demand, vectors),
+            axis=1,
+            dtype=float,
         )
         spectrum = gram.spectrum(space, directions, problem)
         model = Model.of(recipe, problem, spectrum, Route("gram", dtype.name))
@@ -92,7 +93,7 @@ class _Solver:
             work = partial(_moments, self.panels, centring.astype(dtype), turn)
             demand = self._summing(dtype)
             demand = demand._replace(shared=demand.shared + (0 if turn is None else turn.nbytes))
-            return self._over(work, Moments.merge, "Fitting", demand)
+            return self._over(work, Moments.merge, "Fitting", demand, dtype.name, turn)
 
         def reserve(matrices: float) -> None:
             self.scan.reserve(footprint.solving_rows(n, self._groups, matrices))
@@ -118,6 +119,7 @@ class _Solver:
         merge: Callable[[T, T], T],
         title: str,
         demand: Demand,
+        *given: Array | str | None,
     ) -> T:
         spool = self.panels.spool
         step = max(-(-spool.n_panels // _MOST_TASKS), -(-8 * self.panels.n_rows // spool.width))
@@ -125,7 +127,9 @@ class _Solver:
             range(low, min(low + step, spool.n_panels)) for low in range(0, spool.n_panels, step)
         ]
         with Progress(title, spool.n_features, "features") as progress:
-            result = self.scan.over(work, runs, merge, progress, demand)
+            result = self.scan.over(
+                work, runs, merge, progress, demand, self.scan.ledger(title, *given)
+            )
             progress.finish(spool.n_features)
         return result
 

@@ -54,12 +54,14 @@ class _Passes:
         self._count += 1
         columns = np.ascontiguousarray(vectors.T, dtype)
         work = partial(_product, self._centring.astype(dtype), columns)
-        total = self._scan.fold(work, operator.add, f"Product {self._count}", self._demand).value
+        title, ledger = f"Product {self._count}", self._scan.ledger("product", columns)
+        total = self._scan.fold(work, operator.add, title, self._demand, ledger).value
         return np.asarray(np.divide(total.T, self._margins.weight - 1, order="C"))
 
     def residual(self, components: Array) -> float:
         work = partial(_residual, self._centring, components)
-        total = self._scan.fold(work, operator.add, "Summing residuals", self._demand).value
+        ledger = self._scan.ledger("residuals", components)
+        total = self._scan.fold(work, operator.add, "Summing residuals", self._demand, ledger).value
         return float(total / (self._margins.weight - 1))
 
 

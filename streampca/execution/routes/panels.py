@@ -17,6 +17,7 @@ from streampca.core.workspace import Array, Workspace
 from streampca.errors import Error, writing_scratch
 from streampca.execution.memory import BAND_BYTES
 from streampca.execution.scan import Part
+from streampca.storage.locations import created
 
 
 class Spooled(NamedTuple):
@@ -78,7 +79,10 @@ class Spool:
                 if filled == height:
                     flush()
 
-        with writing_scratch(str(self.folder.parent)), (self.folder / name).open("wb") as file:
+        with (
+            writing_scratch(str(self.folder.parent)),
+            created(self.folder / name, self.folder) as file,
+        ):
             part.feed(add)
             if filled:
                 flush()

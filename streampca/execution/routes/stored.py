@@ -4,7 +4,6 @@ import zlib
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import partial
 
 from streampca.core.moments import Moments
 from streampca.core.sample import FEWEST_ROWS, MOST_ROWS, Sample
@@ -60,19 +59,17 @@ def save_summaries(
     for name, task in zip(of_tasks, plan.tasks, strict=True):
         rows[name] += task.rows
     size = min(max((32 << 20) // plan.footprint.row_bytes, FEWEST_ROWS), MOST_ROWS)
-    share = _SAMPLE_SPARE * size / max(plan.rows / len(rows) * in_all, 1)
-    samples = {
-        name: Sample(size, min(max(share, FEWEST_ROWS / max(n, 1)), 1.0))
-        for name, n in rows.items()
-    }
+    # Nothing here depends on which others are read, or a resumed run would have other bits.
+    share = max(_SAMPLE_SPARE * size / in_all, FEWEST_ROWS)
+    samples = {name: Sample(size, min(share / max(n, 1), 1.0)) for name, n in rows.items()}
     firsts = {name: number for number, name in reversed(list(enumerate(of_tasks)))}
     demand, room = covariance.demand_and_room(scan, FLOAT64)
     saver = _Saver(folder, of_tasks, firsts, Counter(of_tasks), samples, room)
-    tally = (
-        scan.fold(saver.gather, partial(_Saver.merge, saver), "Fitting", demand).tally
-        if plan.tasks[0].spans
-        else Counter()
-    )
+    tally = Counter[str]()
+    if plan.tasks[0].spans:
+        # A summary's name already holds its rows' fingerprints.
+        ledger = scan.runtime.journal.ledger(lambda: ("summaries", in_all), groups=of_tasks)
+        tally = scan.fold(saver.gather, saver.merge, "Fitting", demand, ledger).tally
     for name in set(names.values()) - set(of_tasks):  # It has no rows, and so no task.
         folder.save(name, Stored(Moments.empty(plan.footprint.n_features), Sample(size), Counter()))
     return tally

@@ -79,7 +79,7 @@ def annotated_source(
     schema = Schema(
         Features(tuple(map(Column, wanted))), dtype, kinds or None, keys, left_out=left_out
     )
-    return kind(schema, files, scratch)
+    return kind(schema, files)
 
 
 def gene_names(annotated: Annotated, frame: str, count: int) -> list[str]:

@@ -66,7 +66,15 @@ def grid_source(
     fits = request.fitting or not request.fitted
     seeks = isinstance(features, Grid) and not request.fitted and bool(stretches)
     return kind(
-        schema, stretches, labels, request.job.compute.scratch, reading.missing_values, seeks, fits
+        schema,
+        stretches,
+        labels,
+        request.job.compute.scratch,
+        reading.missing_values,
+        seeks,
+        fits,
+        frozenset(left_out)
+        - {request.job.input.feature_weights, *labels, *request.job.input.select},
     )
 
 

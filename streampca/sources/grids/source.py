@@ -6,6 +6,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
+from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
@@ -21,6 +22,7 @@ from streampca.sources.grids.packing import Packing, runs_of
 from streampca.sources.grids.steps import Label, StepLabels, arrow_labels
 from streampca.sources.grids.stores import File, Store
 from streampca.sources.preparation import marked
+from streampca.storage.locations import children
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -76,6 +78,7 @@ class GridSource(Source):
     markers: tuple[str, ...]
     seeks_mask: bool  # the grid has yet to lose its cells that are always missing
     checks_mask: bool  # the rows are to be fitted, so a masked cell must have no value
+    unread: frozenset[str]  # arrays that have no bearing on the results
 
     selects = True
     plain_labels = True
@@ -111,6 +114,18 @@ class GridSource(Source):
             for start, stop in pairwise([0, *inside, stretch.n_steps]):
                 if count := stretch.count(start, stop):
                     yield Span(stretch, start, stop, count * self._step_rows)
+
+    def files(self) -> dict[Path, str | None] | None:
+        files = {piece.file.path: piece.file for each in self.partitions for piece in each.pieces}
+        found: dict[Path, str | None] = {}
+        for path, file in files.items() if self.portable else ():
+            if file.fingerprint or not self.unread:
+                found[path] = file.fingerprint
+            else:  # A Zarr group may hold far more than is read.
+                found |= {
+                    path / name: None for name, _ in children(path) if name not in self.unread
+                }
+        return found or None
 
     def unmasked_span(self) -> Span | None:
         return Span(self.partitions[0], 0, 1, self._step_rows) if self.seeks_mask else None

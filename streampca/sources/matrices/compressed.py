@@ -12,6 +12,7 @@ from scipy.sparse import csr_array
 from streampca.core.sparse import Sparse
 from streampca.core.workspace import Array, Workspace
 from streampca.errors import Error
+from streampca.sources.base import Scratch
 from streampca.sources.matrices.source import Matrix
 
 CELLS_AT_ONCE = 1 << 20
@@ -39,11 +40,11 @@ class Compressed(Matrix):
     def read_bytes(self) -> int:
         return 48 * min(self.n_cells, CELLS_AT_ONCE + self.shape[1]) + (8 << 20) * self.is_slow
 
-    def prepared(self, often: bool, scratch: str | None) -> Matrix:
+    def prepared(self, often: bool, scratch: Scratch) -> Matrix:
         from streampca.sources.matrices.transposition import by_rows
 
         ready = self.layout == "csr" and self.seeks and not (often and self.is_slow)
-        return self if ready else by_rows(self, scratch)
+        return self if ready else by_rows(self, scratch())
 
     def rows(
         self, start: int, stop: int, dtype: np.dtype, workspace: Workspace

@@ -56,7 +56,7 @@ def sparse_source(X: Any, request: Request) -> Source:
     if X.ndim != 2:
         raise Error(f"X has the shape {X.shape}, not (samples, features). Reshape it.")
     schema = array_schema([Shape(NAME, X.shape[1:], X.dtype)])
-    return HeldMatrixSource(schema, [MatrixFile(NAME, X.shape[0], None, held_matrix(X))], None)
+    return HeldMatrixSource(schema, [MatrixFile(NAME, X.shape[0], None, held_matrix(X))])
 
 
 def _stretch(X: Any, name: str, start: int, stop: int) -> Array:

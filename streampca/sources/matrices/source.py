@@ -8,7 +8,7 @@ import numpy as np
 
 from streampca.core.sparse import Sparse
 from streampca.core.workspace import Array, Workspace
-from streampca.sources.base import Block, Partition, Source, Span, regular_spans
+from streampca.sources.base import Block, Partition, Scratch, Source, Span, regular_spans
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -30,7 +30,7 @@ class Matrix:
         """Yield arrays, or `Sparse` rows of `dtype`."""
         raise NotImplementedError
 
-    def prepared(self, often: bool, scratch: str | None) -> "Matrix":
+    def prepared(self, often: bool, scratch: Scratch) -> "Matrix":
         """The same matrix, in a form whose rows are cheap to read."""
         return self
 
@@ -45,7 +45,6 @@ class MatrixFile(Partition):
 @dataclass(frozen=True)
 class MatrixSource(Source):
     partitions: Sequence[MatrixFile]
-    scratch: str | None
 
     @property
     def libraries(self) -> set[str]:
@@ -62,8 +61,8 @@ class MatrixSource(Source):
         sizes = (f.matrix.read_bytes * (1 + (f.columns is not None)) for f in self.partitions)
         return max(sizes, default=0)
 
-    def prepared(self, often: bool) -> Self:
-        files = [replace(f, matrix=f.matrix.prepared(often, self.scratch)) for f in self.partitions]
+    def prepared(self, often: bool, scratch: Scratch) -> Self:
+        files = [replace(f, matrix=f.matrix.prepared(often, scratch)) for f in self.partitions]
         return replace(self, partitions=files)
 
     def spans(self, rows: int) -> Iterator[Span]:

@@ -5,6 +5,7 @@ So the usual encodings go straight to their codec, and only the others go throug
 """
 
 import math
+import time
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,7 +14,7 @@ import numpy as np
 import zarr
 
 from streampca.core.workspace import Array, Workspace
-from streampca.errors import Error, reading
+from streampca.errors import Error, is_passing, reading
 from streampca.storage.locations import open_file
 
 _CODECS = {"zstd": numcodecs.Zstd, "blosc": numcodecs.Blosc}
@@ -43,6 +44,7 @@ class Chunks:
         self.dtype: np.dtype = self._encoding.dtype if self._encoding else array.dtype
         self.nbytes = math.prod(self.shape) * self.dtype.itemsize
         self._indexes: dict[Path, Array] = {}
+        self._present_until = 0.0
 
     @property
     def decode_bytes(self) -> int:
@@ -60,7 +62,10 @@ class Chunks:
         with reading(path, Exception):  # Each codec has its own exception types.
             try:
                 file = open_file(path)
-            except FileNotFoundError:
+            except FileNotFoundError as absent:
+                if is_passing(absent):
+                    raise
+                self._check_present()
                 return self._fill_absent(out)
             with file:
                 start, size = self._extent(path, file, per_file, inner)
@@ -74,6 +79,17 @@ class Chunks:
             cells = np.asarray(self.array[tuple(region)])
             out[tuple(map(slice, cells.shape))] = cells
         return True
+
+    def _check_present(self) -> None:
+        """On a machine that cannot see the array, every chunk would pass for one never written."""
+        name = "zarr.json" if self.array.metadata.zarr_format == 3 else ".zarray"
+        if time.monotonic() > self._present_until:
+            with reading(self._folder):
+                (self._folder / name).stat()
+            self._present_until = time.monotonic() + 1
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_indexes": {}, "_present_until": 0.0}
 
     def _fill_absent(self, out: Array) -> bool:
         out[...] = self.array.fill_value or 0
