@@ -4,14 +4,16 @@ import os
 import subprocess
 import sys
 import time
+from functools import partial
+from itertools import product
 from pathlib import Path
 from statistics import geometric_mean
 
 import click
 
-from benchmarks import estimator, object_store, postgres, warehouse
+from benchmarks import cluster, estimator, object_store, postgres, warehouse
 from benchmarks.contestants import CONTESTANTS
-from benchmarks.trial import TINY, in_fresh_process, trial
+from benchmarks.trial import TINY, in_fresh_process, resident, trial
 from benchmarks.workloads import LARGE, WORKLOADS, remove, truth_path
 
 folder_option = click.option("--folder", type=Path, default="data/benchmarks", show_default=True)
@@ -136,6 +138,69 @@ def sql(gigabytes):
     _rows_read({name: min((r[name] for r in rounds), key=lambda t: t["seconds"]) for name in jobs})
 
 
+@benchmarks.command("cluster")
+@folder_option
+@click.option("--repeats", default=3)
+@click.option("--blocks", default=100_000)
+@click.argument("parts", nargs=-1, type=click.Choice(["workers", "saving", "blocks"]))
+def cluster_(folder, repeats, blocks, parts):
+    """Time workers against threads, saved progress against none, and many small blocks."""
+
+    def best(workload, path, computes, repeats=repeats):
+        own, model = WORKLOADS[workload], str(folder / "scores.pca")
+        job = {"input": str(path), "pca": {"n_components": own.components}, "model": model}
+        job["output"] = str(folder / f"scores.{own.output_suffix}")
+        warm_up = str(_prepared(workload, folder, 0.1))
+        timed = partial(in_fresh_process, "benchmarks.cluster", warm_up)
+        rounds = [[timed(job | {"compute": each}) for each in computes] for _ in range(repeats)]
+        return [min(own, key=lambda t: t["seconds"]) for own in zip(*rounds, strict=True)]
+
+    def repeated(workload, times):
+        return cluster.linked(_prepared(workload, folder, 1), folder / "linked", times)
+
+    with cluster.running(1) as one, cluster.running(2) as two:
+        if "workers" in parts or not parts:
+            _header(
+                "workload",
+                "1 thread",
+                "2 threads",
+                "1 worker",
+                "2 workers",
+                "2 workers over 1",
+                "workers over threads",
+            )
+            for name, times in product(("zarr-hundreds", "npy", "parquet-table"), (1, 8)):
+                found = best(
+                    name, repeated(name, times), [{"workers": 1}, {"workers": 2}, one, two]
+                )
+                seconds = [each["seconds"] for each in found]
+                ratios = f"{seconds[2] / seconds[3]:.2f}×", f"{seconds[3] / seconds[1] - 1:+.0%}"
+                _row(f"{name}, {times} GB", *(f"{each:.2f} s" for each in seconds), *ratios)
+        if "saving" in parts or not parts:
+            _header("workload", "not saved", "every 10 s", "every second")
+            every = [{"checkpoint_seconds": seconds} for seconds in (None, 10, 1)]
+            found = [
+                t["seconds"] for t in best("zarr-hundreds", repeated("zarr-hundreds", 24), every)
+            ]
+            _row("zarr-hundreds, 24 GB", *(f"{s:.1f} s ({s / found[0] - 1:+.1%})" for s in found))
+        if "blocks" in parts or not parts:
+            _header(f"{blocks:,} blocks", "threads", "2 workers")
+            for layout in ("joined", "chunks", "files"):
+                found = best(
+                    "npy", path := cluster.small_blocks(folder, blocks, layout), [{}, two], 1
+                )
+                texts = (
+                    "{:.2f} s, {:.3f} ms each, {:.2f} GB".format(
+                        t["seconds"], 1e3 * t["seconds"] / blocks, t["memory"] / 1e9
+                    )
+                    for t in found
+                )
+                _row(layout, *texts)
+                remove(path)
+            print(f"\nThe schedulers' process peaked at {resident() / 1e9:.2f} GB.")
+    remove(folder / "linked")
+
+
 def _rows_read(results):
     _header("job", "rows read", "time", "memory")
     for name, result in results.items():
@@ -238,4 +303,5 @@ def _row(*cells):
     print("| " + " | ".join(cells) + " |", flush=True)
 
 
-benchmarks()
+if __name__ == "__main__":
+    benchmarks()

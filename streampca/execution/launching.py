@@ -38,16 +38,26 @@ def existing(compute: Compute) -> Iterator[Cluster]:
 
 @contextmanager
 def client_of(address: Any = None, **options: Any) -> Iterator[distributed.Client]:
+    """If the scheduler dies, the job says so in one line. Dask would add its tracebacks."""
     client = distributed.Client(address, set_as_default=False, **options)
-    try:
+    logs = [logging.getLogger(f"distributed.{name}") for name in ("batched", "client")]
+
+    def is_news(record: logging.LogRecord) -> bool:
+        return record.levelno >= logging.WARNING and (
+            not record.exc_info or client.status == "running"
+        )
+
+    with ExitStack() as stack:
+        for log in logs:
+            log.addFilter(is_news)
+            stack.callback(log.removeFilter, is_news)
+        stack.callback(_close, client)
         yield client
-    finally:
-        # Closing cuts short any attempt to reach a dead scheduler, which logs a traceback.
-        log = logging.getLogger("distributed.client")
-        was_disabled, log.disabled = log.disabled, client.status != "running"
-        with suppress(OSError):
-            client.close(timeout=_CLOSING_SECONDS)
-        log.disabled = was_disabled
+
+
+def _close(client: distributed.Client) -> None:
+    with suppress(OSError):
+        client.close(timeout=_CLOSING_SECONDS)
 
 
 def local_cluster(workers: int, folder: Path | None = None) -> Any:

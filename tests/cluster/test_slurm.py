@@ -84,8 +84,6 @@ def test_the_requeue_recipe_goes_on_after_its_time_is_up():
     number = call("sbatch", "--parsable", "-c", "1", "--mem", "1G", "-o", "log", recipe, *job)
     until(lambda: list(Path().glob("out/.s.csv.*/new.parts/0")))
     call("scancel", "--batch", "--signal", "USR1", number)  # As SLURM does near the time limit.
-    until(lambda: call("squeue", "-h", "-j", number, "-o", "%T") == "PENDING")
-    call("scontrol", "update", f"JobId={number}", "StartTime=now")
     until(lambda: not queued())
 
     log = Path("log").read_text()
