@@ -37,6 +37,9 @@ class Workspace:
         flat = self._buffers[name][:size].view(dtype)
         return flat.reshape(shape, order="F" if by_column else "C")
 
+    def release(self, name: str) -> None:
+        self._buffers.pop(name, None)
+
     def remembered(self, key: Hashable, make: Callable[[], T]) -> T:
         """Return what `make` gave for this key. Only the latest is kept."""
         if key not in self._latest:

@@ -49,13 +49,15 @@ def to_block(
             arrays = [_unwrapped(array).cast(cell, safe=False) for array in features.columns]
             features = pa.record_batch(arrays, names=features.schema.names)
         rows = features.to_tensor(null_to_nan=True, row_major=False).to_numpy()
-    if not labels:
-        return Block(rows, None)
+    return Block(rows, labels_of(batch, schema, labels) if labels else None)
+
+
+def labels_of(batch: pa.RecordBatch, schema: Schema, labels: Sequence[str]) -> pa.RecordBatch:
     # Labels outlive their block, and a spooled batch's columns share one buffer: a view of one
     # would keep them all in memory.
     own, kinds = batch.select(labels), schema.of_labels(labels)
     own = pa.record_batch([pa.concat_arrays([each]) for each in own.columns], schema=own.schema)
-    return Block(rows, own if own.schema == kinds else own.cast(kinds))
+    return own if own.schema == kinds else own.cast(kinds)
 
 
 def _unwrapped(array: pa.Array) -> pa.Array:

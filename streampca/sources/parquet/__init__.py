@@ -1,3 +1,3 @@
-from streampca.sources.parquet.source import open_source
+from streampca.sources.parquet.opening import open_source
 
 __all__ = ["open_source"]

@@ -1,9 +1,8 @@
-"""Four ways to decode row groups into the same batches, at different costs in memory."""
+"""Three ways for Arrow to decode row groups into the same batches, at different costs in memory."""
 
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
-from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -26,31 +25,6 @@ def whole(
     for some in (names[low : low + step] for low in range(0, len(names), step)):
         columns += file.read_row_groups(groups, some, use_threads=False).select(some).columns
     yield from pa.table(columns, names=list(names)).combine_chunks().to_batches(size)
-
-
-def by_polars(
-    file: pq.ParquetFile,
-    groups: Sequence[int],
-    names: Sequence[str],
-    size: int,
-    path: Path,
-    start: int,
-    lists: Sequence[str],
-) -> Iterator[pa.RecordBatch]:
-    """Hold all the rows, with Polars decoding the `lists`: it takes half of Arrow's time."""
-    import polars as pl
-
-    rows = sum(file.metadata.row_group(group).num_rows for group in groups)
-    scan = pl.scan_parquet(path, glob=False, hive_partitioning=False, parallel="none")
-    try:
-        table = scan.slice(start, rows).select(lists).collect().to_arrow()
-    except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
-        raise OSError(str(error).partition("\n")[0]) from error
-    for name in set(names) - set(lists):
-        table = table.append_column(
-            name, file.read_row_groups(groups, [name], use_threads=False)[name]
-        )
-    yield from table.combine_chunks().to_batches(size)
 
 
 def streamed(
@@ -87,6 +61,24 @@ def spooled(
         for parts in zip(*readers, strict=True):
             columns = [column for part in parts for column in part.columns]
             yield pa.record_batch(columns, names=list(names))
+
+
+def recut(
+    every: Iterator[pa.RecordBatch], skip: int, rows: int, size: int
+) -> Iterator[pa.RecordBatch]:
+    """Yield so many rows after the first `skip`, in batches of exactly `size` and a rest."""
+    parts, room = [], min(size, rows)
+    for batch in every:
+        batch, skip = batch[skip:], max(skip - len(batch), 0)
+        while taken := min(room, len(batch)):
+            parts.append(batch[:taken])
+            batch, room, rows = batch[taken:], room - taken, rows - taken
+            if not room:
+                yield pa.concat_batches(parts) if parts[1:] else parts[0]
+                parts, room = [], min(size, rows)
+        if not rows:
+            return
+    raise OSError(f"it has {rows:,} rows fewer than its footer says")
 
 
 def spool_width(n_columns: int) -> int:

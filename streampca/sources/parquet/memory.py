@@ -8,13 +8,14 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import IO
 
+import numpy as np
 import pyarrow.parquet as pq
 
+from streampca.sources.parquet import thrift
 from streampca.storage.locations import is_remote
 
 _USUAL_PAGE = 1 << 20
 _LEAST_CELL = 32
-_NEXT_INTEGER = 0x15  # Thrift's tag
 
 
 def buffer_bytes(path: Path, n_columns: int) -> int:
@@ -40,11 +41,6 @@ def column_bytes(
         )
 
 
-def has_checksums(file: IO[bytes], group: pq.RowGroupMetaData) -> bool:
-    """In a page's header, a checksum is the field after the two sizes."""
-    return _header(file, group.column(0).data_page_offset)[6:7] == [_NEXT_INTEGER]
-
-
 def row_bytes(group: pq.RowGroupMetaData, names: Collection[str]) -> int:
     """Estimate the decoded size of these columns in one row. Dictionaries hide some of it."""
     stored = sum(chunk.total_uncompressed_size for chunk in _chunks(group, names))
@@ -58,20 +54,8 @@ def _chunks(group: pq.RowGroupMetaData, names: Collection[str]) -> Iterator[pq.C
 
 
 def _page_size(file: IO[bytes], position: int) -> int:
-    return sum(_header(file, position)[3:4]) >> 1
-
-
-def _header(file: IO[bytes], position: int) -> list[int]:
-    """A page header opens with its type and two sizes, each a tag and a doubled number."""
+    """It comes early in the page's header, so the rest may be cut off."""
     file.seek(position)
-    return list(_varints(file.read(24)))
-
-
-def _varints(data: bytes) -> Iterator[int]:
-    number = shift = 0
-    for byte in data:
-        number |= (byte & 0x7F) << shift
-        shift += 7
-        if byte < 0x80:
-            yield number
-            number = shift = 0
+    header, found = np.frombuffer(file.read(24), np.uint8), np.zeros((1, 1), np.int64)
+    thrift.fill(header, 0, len(header), 0, np.array([thrift.path(2)]), found)
+    return max(int(found[0, 0]), 0)

@@ -1,0 +1,281 @@
+"""Kernels that find a local file's pages, and decode plain numbers from them.
+
+They answer False to whatever is unusual or damaged, and then Arrow has the last word.
+"""
+
+import numba
+import numpy as np
+
+from streampca.core.native import compiled
+from streampca.core.workspace import Array
+from streampca.sources.parquet import thrift
+from streampca.sources.parquet.codecs import SLACK, copy, unpack, unsnap
+from streampca.sources.parquet.thrift import ABSENT, path, wide
+
+# The columns of a table of column chunks. FIRST and COUNT count values, from a run's first row.
+START, STORED, FIRST, COUNT, CODEC, COLUMN, TYPE, DEFINED, WIDTH = range(9)
+# A table of pages has those, and these. The first LEVELS bytes of a page are never compressed.
+SIZE, CHUNK, ENCODING, CHECKSUM, LEVELS, REPEATS = range(9, 15)
+FIELDS = 15
+
+UNCOMPRESSED, SNAPPY, ZSTD = 0, 1, 6
+INT32, INT64, FLOAT, DOUBLE = 1, 2, 4, 5
+PLAIN, RUNS, INDEXED, SPLIT, DICTIONARY = 0, 3, 8, 9, -1  # The last marks the dictionary itself.
+_OLD_INDEXED, _DATA, _DICTIONARY, _DATA_V2 = 2, 0, 2, 3
+_HEADER = np.array(
+    [
+        *(path(field) for field in (1, 2, 3, 4)),
+        *(path(5, field) for field in (1, 2, 3, 4)),
+        *(path(7, field) for field in (1, 2)),
+        *(path(8, field) for field in (1, 4, 5, 6, 7)),
+    ]
+)
+_LONGEST_HEADER, _WINDOW, _LARGEST_PAGE = 512, 1 << 15, 1 << 28
+_U = np.uint64
+
+_types = numba.types
+_pread = _types.ExternalFunction(
+    "pread", _types.intp(_types.intc, _types.voidptr, _types.intp, _types.int64)
+)
+
+
+@compiled()
+def _fetch(file: int, buffer: Array, window: Array, start: int, size: int, ahead: int) -> int:
+    """Have some bytes of a file in the buffer, and return where; or -1 if the file lacks them.
+
+    The `window` is the stretch that the buffer holds, so that small pages share a read.
+    """
+    if not window[0] <= start <= window[1] - size:
+        count = _pread(np.intc(file), buffer.ctypes, max(size, ahead), start)
+        window[0], window[1] = start, start + count
+    return start - window[0] if start + size <= window[1] else -1
+
+
+def find(file: int, chunks: Array) -> Array:
+    """Return the table of these chunks' pages, or an empty one."""
+    count = 8 * len(chunks) + int(chunks[:, STORED].sum() >> 16)
+    while True:
+        pages, header = np.empty((count, FIELDS), np.int64), np.empty((1, len(_HEADER)), np.int64)
+        buffer, window = np.empty(_WINDOW, np.uint8), np.zeros(2, np.int64)
+        if (count := _find(file, chunks, pages, buffer, window, _HEADER, header)) <= len(pages):
+            return pages[:count]
+
+
+@compiled()
+def _find(
+    file: int,
+    chunks: Array,
+    pages: Array,
+    buffer: Array,
+    window: Array,
+    wanted: Array,
+    header: Array,
+) -> int:
+    """Return the number of pages, which may be more than the table holds."""
+    count = 0
+    for number in range(len(chunks)):
+        chunk = chunks[number]
+        place, end, done = chunk[START], chunk[START] + chunk[STORED], 0
+        while done < chunk[COUNT]:
+            size = min(_LONGEST_HEADER, end - place)
+            at = _fetch(file, buffer, window, place, size, _WINDOW * (chunk[STORED] < _WINDOW))
+            if size <= 0 or at < 0:
+                return 0
+            after = thrift.fill(buffer, at, at + size, wide(0), wanted, header)[1]
+            page = pages[min(count, len(pages) - 1)]
+            copy(chunk, page[:SIZE])
+            page[START], page[FIRST], page[CHUNK] = place + after - at, chunk[FIRST] + done, number
+            if after < 0 or not _describe(header[0], page) or page[START] + page[STORED] > end:
+                return 0
+            done += page[COUNT] * (page[ENCODING] != DICTIONARY)
+            place, count = page[START] + page[STORED], count + 1
+        if done != chunk[COUNT]:
+            return 0
+    return count
+
+
+@compiled()
+def _describe(header: Array, page: Array) -> bool:
+    page[SIZE], page[STORED], page[CHECKSUM] = header[1], header[2], header[3]
+    page[LEVELS], page[REPEATS], is_usual = 0, ABSENT, True
+    if header[0] == _DATA:
+        page[COUNT], page[ENCODING] = header[4], header[5]
+        is_usual = (header[6] == RUNS or not page[DEFINED]) and (
+            header[7] == RUNS or not page[WIDTH]
+        )
+    elif header[0] == _DICTIONARY:
+        page[COUNT], page[ENCODING] = header[8], DICTIONARY
+        is_usual = header[9] in (PLAIN, _OLD_INDEXED)
+    elif (
+        header[0] == _DATA_V2
+        and 0 <= min(header[12], header[13]) <= max(header[12], header[13]) <= header[1]
+    ):
+        page[COUNT], page[ENCODING] = header[10], header[11]
+        page[LEVELS], page[REPEATS] = header[12] + header[13], header[13]
+        page[CODEC] *= header[14] != 0
+    else:
+        return False
+    if page[ENCODING] == _OLD_INDEXED:
+        page[ENCODING] = INDEXED
+    return bool(
+        is_usual
+        and (page[ENCODING] in (PLAIN, INDEXED, SPLIT) or header[0] == _DICTIONARY)
+        and page[LEVELS] <= min(page[SIZE], page[STORED])
+        and 0 <= page[COUNT] < _LARGEST_PAGE
+        and max(page[SIZE], page[STORED]) < _LARGEST_PAGE
+        and (page[CODEC] != UNCOMPRESSED or page[SIZE] == page[STORED])
+    )
+
+
+@compiled()
+def read(
+    file: int, pages: Array, window: Array, stored: Array, content: Array, *rest: Array
+) -> bool:
+    """Read, decompress and `decode` pages that are uncompressed or in Snappy."""
+    for number in range(len(pages)):
+        page = pages[number]
+        at, levels = (
+            _fetch(file, stored, window, page[START], page[STORED], wide(_WINDOW)),
+            page[LEVELS],
+        )
+        if at < 0:
+            return False
+        if page[CODEC] == SNAPPY:
+            copy(stored[at:], content[:levels])
+            if not unsnap(stored, at + levels, at + page[STORED], content, levels, page[SIZE]):
+                return False
+        if not decode(page, content if page[CODEC] == SNAPPY else stored[at:], *rest):
+            return False
+    return True
+
+
+@compiled()
+def decode(
+    page: Array,
+    content: Array,
+    shape: Array,
+    levels: Array,
+    indexes: Array,
+    values: Array,
+    dictionary: Array,
+    band: Array,
+) -> bool:
+    """Put a page's values in a band of blocks, each of which is stored by column.
+
+    `shape` holds the band's first value, a block's values in one column, the number of columns,
+    and the chunk and the length of the dictionary.
+    """
+    n, size, item = page[COUNT], page[SIZE], 4 if page[TYPE] in (INT32, FLOAT) else 8
+    if page[ENCODING] == DICTIONARY:
+        shape[3], shape[4] = page[CHUNK], n
+        return n * item <= size and _convert(content, page[TYPE], dictionary[:n])
+    at, present = _levels(page, content, levels[:n])
+    if at < 0:
+        return False
+    cells = content[at:]
+    if page[ENCODING] == INDEXED:
+        bits = wide(content[at])
+        if present and not (
+            shape[3] == page[CHUNK]
+            and bits <= 32
+            and unpack(content, at + 1, size, bits, indexes[:present])
+            and _largest(indexes[:present]) < shape[4]
+        ):
+            return False
+    elif at + present * item != size:
+        return False
+    elif page[ENCODING] == SPLIT:
+        cells = indexes.view(np.uint8)
+        for byte in range(item):
+            for i in range(present):
+                cells[_U(i * item + byte)] = content[_U(at + byte * present + i)]
+
+    if present < n:
+        _take(page, cells, indexes, dictionary, wide(0), values[:present])
+        for i in range(n - 1, -1, -1):
+            present -= levels[i]
+            values[i] = values[present] if levels[i] else np.nan
+    height, step, columns = len(band) // shape[2], shape[1], shape[2]
+    first = page[FIRST] - shape[0]
+    row = max(first, 0)
+    while row < min(first + n, height):
+        top = row // step * step
+        rows = min(step, height - top)
+        count = min(first + n, top + rows) - row
+        out = band[top * columns + page[COLUMN] * rows + row - top :][:count]
+        if present < n:
+            copy(values[row - first :], out)
+        else:
+            _take(page, cells, indexes, dictionary, row - first, out)
+        row += count
+    return True
+
+
+@compiled()
+def _levels(page: Array, content: Array, levels: Array) -> tuple[int, int]:
+    """Return where the values begin, or -1, and how many there are. `levels` says which."""
+    n, at, width, defined = len(levels), 0, page[WIDTH], page[DEFINED]
+    present = n
+    for repeats in (True, False):
+        if not (width if repeats else defined):
+            continue
+        if page[REPEATS] == ABSENT:
+            at, end = at + 4, at + 4 + wide(content[at : at + 4].view(np.uint32)[0])
+        else:
+            end = page[REPEATS] if repeats else page[LEVELS]
+        bits = 1 if repeats or defined == 1 else 2
+        if end > page[SIZE] or not unpack(content, at, end, bits, levels):
+            return -1, 0
+        at, present = end, _count(levels, 1 if repeats else defined)
+        if repeats:  # Each list must begin where one of the right length would end.
+            for start in range(-page[FIRST] % width, n, width):
+                present += 1 + n * levels[start]
+            if present != n:
+                return -1, 0
+            present = n
+    return (-1 if (width and present < n) or at < page[LEVELS] else at), present
+
+
+@compiled()
+def _count(levels: Array, level: int) -> int:
+    count, wanted = np.int32(0), np.uint8(level)
+    for i in range(len(levels)):
+        count = np.int32(count + np.int32(levels[_U(i)] == wanted))
+    return int(count)
+
+
+@compiled()
+def _largest(indexes: Array) -> int:
+    largest = np.uint32(0)
+    for i in range(len(indexes)):
+        largest = max(largest, indexes[_U(i)])
+    return int(largest)
+
+
+@compiled()
+def _take(
+    page: Array, cells: Array, indexes: Array, dictionary: Array, first: int, out: Array
+) -> None:
+    if page[ENCODING] == INDEXED:
+        for i in range(len(out)):
+            out[_U(i)] = dictionary[indexes[_U(first + i)]]
+    else:
+        _convert(cells[first * (4 if page[TYPE] in (INT32, FLOAT) else 8) :], page[TYPE], out)
+
+
+@compiled()
+def _convert(cells: Array, kind: int, out: Array) -> bool:
+    if kind == DOUBLE:
+        copy(cells[: 8 * len(out)].view(np.float64), out)
+    elif kind == FLOAT:
+        copy(cells[: 4 * len(out)].view(np.float32), out)
+    elif kind == INT64:
+        copy(cells[: 8 * len(out)].view(np.int64), out)
+    else:
+        copy(cells[: 4 * len(out)].view(np.int32), out)
+    return True
+
+
+def room(pages: Array, field: int) -> int:
+    """The bytes for a buffer that takes any of these pages."""
+    return max(int(pages[:, field].max()), _WINDOW) + SLACK
