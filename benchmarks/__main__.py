@@ -4,16 +4,19 @@ import os
 import subprocess
 import sys
 import time
+from contextlib import nullcontext
 from functools import partial
 from itertools import product
 from pathlib import Path
 from statistics import geometric_mean
 
 import click
+import numpy as np
 
 from benchmarks import cluster, estimator, object_store, postgres, warehouse
+from benchmarks.cells import CELLS
 from benchmarks.contestants import CONTESTANTS
-from benchmarks.trial import TINY, in_fresh_process, resident, trial
+from benchmarks.trial import EVERY, TINY, in_fresh_process, resident, trial
 from benchmarks.workloads import LARGE, WORKLOADS, remove, truth_path
 
 folder_option = click.option("--folder", type=Path, default="data/benchmarks", show_default=True)
@@ -56,6 +59,38 @@ def peers(folder, workloads, contestants, gigabytes, repeats):
             ratios[name].append(best[name]["seconds"] / best[contestants[0]]["seconds"])
     means = (f"{geometric_mean(r):.2f}× ({min(r):.2f} to {max(r):.2f})" for r in ratios.values())
     _row("time, geometric mean", "1×", *means)
+
+
+@benchmarks.command()
+@folder_option
+@click.option("--peers/--no-peers", default=True)
+@click.argument("names", nargs=-1, type=click.Choice(CELLS))
+def cells(folder, peers, names):
+    """Time each cell beside its fastest peer and its floor."""
+    _header("cell", "input", "streampca", "fastest peer", "floor", "lead", "over the floor")
+    for name in names or CELLS:
+        workload, gigabytes, rivals = CELLS[name]
+        path = _prepared(name, folder, gigabytes)
+        served = object_store.serving(workload.prepare(folder, TINY), path)
+        with served if workload.front == "s3" else nullcontext() as bucket:
+            timed = partial(
+                trial, workload=name, path=path, repeats=3, **({"bucket": bucket} if bucket else {})
+            )
+            own = timed("streampca")
+            floor = timed("floor", **own["route"])
+            others = {rival: timed(rival) for rival in rivals if peers} or {"": own}
+        rival = min(others, key=lambda each: others[each]["seconds"])
+        shape = f"{gigabytes:g} GB, {np.dtype(workload.dtype)}, {workload.features:,} → {workload.components}"
+        lead, over = others[rival]["seconds"] / own["seconds"], own["seconds"] / floor["seconds"]
+        _row(
+            name,
+            shape,
+            _cell(own),
+            f"{rival} {_cell(others[rival])}" * peers,
+            _cell(floor),
+            f"{lead:.1f}×",
+            f"{over:.2f}×",
+        )
 
 
 @benchmarks.command()
@@ -281,14 +316,14 @@ def s3(folder, workloads, gigabytes):
 
 
 def _prepared(workload, folder, gigabytes):
-    WORKLOADS[workload].prepare(folder, TINY)
-    path = WORKLOADS[workload].prepare(folder, gigabytes)
+    EVERY[workload].prepare(folder, TINY)
+    path = EVERY[workload].prepare(folder, gigabytes)
     os.sync()  # So that writing the input back to disk competes with no contestant.
     return path
 
 
 def _cell(result):
-    text = f"{result['seconds']:.2f} s"
+    text = f"{result['seconds']:.{2 if result['seconds'] > 0.1 else 4}f} s"
     if result["error"] is None:
         return text
     return f"{text}, {result['memory'] / 1e9:.2f} GB, {result['error']:.0e}"

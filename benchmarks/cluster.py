@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.trial import resident
+from benchmarks.trial import resident, warm
 from benchmarks.workloads import remove
 
 
@@ -64,7 +64,7 @@ def _measure(warm_up, job):
     import streampca
 
     for each in (job | {"input": warm_up}, job):
-        remove(Path(job["output"])), os.sync()
+        remove(Path(job["output"])), os.sync(), warm(Path(each["input"]))
         began = time.perf_counter()
         summary = streampca.run(each)
     seconds = time.perf_counter() - began

@@ -9,15 +9,31 @@ from pathlib import Path
 
 import numpy as np
 
+from benchmarks.cells import CELLS
 from benchmarks.contestants import CONTESTANTS
 from benchmarks.workloads import WORKLOADS, remove, truth_path
 
 TINY = 0.002  # gigabytes
+EVERY = WORKLOADS | {name: cell.workload for name, cell in CELLS.items()}
+_LONG_SECONDS = 6  # A longer run is not repeated within one process.
 
 
-def trial(contestant: str, workload: str, path: Path, **options) -> dict:
-    """Return the seconds, the peak memory, and the largest relative error of a kept variance."""
-    return in_fresh_process("benchmarks.trial", contestant, workload, str(path), options)
+def trial(contestant: str, workload: str, path: Path, repeats=1, **options) -> dict:
+    """Return the seconds, the peak memory, and the largest relative error of a kept variance.
+
+    A command is timed from the start of its process, with no warm-up.
+    """
+    if EVERY[workload].front != "command":
+        return in_fresh_process(
+            "benchmarks.trial", contestant, workload, str(path), repeats, options
+        )
+    results = []
+    for _ in range(repeats):
+        warm(path), remove(_output(EVERY[workload], path))
+        began = time.perf_counter()
+        result = in_fresh_process("benchmarks.trial", contestant, workload, str(path), 0, options)
+        results.append(result | {"seconds": time.perf_counter() - began})
+    return min(results, key=lambda result: result["seconds"])
 
 
 def in_fresh_process(module: str, *arguments):
@@ -38,7 +54,7 @@ def _size(path):
     return sum(each.stat().st_size for each in [path, *path.rglob("*")])
 
 
-def _warm(path):
+def warm(path):
     """Bring an input into the page cache, which may have let it go since the last trial."""
     for file in filter(Path.is_file, [path, *path.rglob("*")]):
         with file.open("rb", buffering=0) as content:
@@ -46,21 +62,33 @@ def _warm(path):
                 pass
 
 
-def _measure(contestant, name, path, options):
-    job, workload, path = CONTESTANTS[contestant], WORKLOADS[name], Path(path)
-    output = path.with_name(f"scores.{workload.output_suffix}")
-    for each in (workload.prepare(path.parent, TINY), path):
-        remove(output)
-        if _size(each) < 8e9:  # The cache cannot hold a larger one.
-            _warm(each)
+def _output(workload, path):
+    return path.with_name(f"scores.{workload.output_suffix}")
+
+
+def _measure(contestant, name, path, repeats, options):
+    job, workload, path = CONTESTANTS[contestant], EVERY[name], Path(path)
+    output, times = _output(workload, path), []
+    for each in [workload.prepare(path.parent, TINY), *[path] * repeats] if repeats else [path]:
+        if repeats:
+            remove(output), remove(output.with_suffix(".pca"))
+        if repeats and _size(each) < 8e9:  # The cache cannot hold a larger one.
+            warm(each)
         began = time.perf_counter()
-        variances = job(workload, each, output, **options)
-        seconds = time.perf_counter() - began
-    remove(output)
-    error = None
-    if variances is not None:
-        error = float(abs(variances / np.load(truth_path(path))[: len(variances)] - 1).max())
-    return {"seconds": seconds, "memory": resident(), "error": error}
+        result = job(workload, each, output, **options)
+        times.append(time.perf_counter() - began)
+        if each == path and times[-1] > _LONG_SECONDS:
+            break
+    if repeats:
+        remove(output)
+    route, error = {}, None
+    if isinstance(result, dict):
+        route = {"solver": result["solver"], "products": result.get("products", 0)}
+        result = result["component_variances"]
+    if result is not None:
+        error = float(abs(result / np.load(truth_path(path))[: len(result)] - 1).max())
+    seconds = min(times[bool(repeats) :])
+    return {"seconds": seconds, "memory": resident(), "error": error, "route": route}
 
 
 if __name__ == "__main__":

@@ -120,6 +120,7 @@ def test_arrow_takes_over_at_a_null_list_and_for_other_types():
     assert_array_equal(read()[0], [[1, 0.5], [2**32 - 1, 1]])
 
 
+@pytest.mark.filterwarnings("ignore:invalid value")
 @pytest.mark.parametrize("writer", ["default", "plain", "version 2", "split"])
 @pytest.mark.parametrize("name", ["columns", "fixed lists"])
 def test_a_damaged_file_gives_an_error_or_what_arrow_reads(name, writer):

@@ -1,0 +1,112 @@
+"""The floor: decoding once for each pass, and the bare products. It neither solves nor writes.
+
+It decodes by the fastest means known: a memory map for .npy, the bare codec for Zarr chunks of
+whole rows, and otherwise streampca's own reader with nothing behind it.
+"""
+
+import os
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+_TILE = 2_048
+_own = threading.local()
+
+
+def floor(workload, path, output, bucket=None, solver="covariance", products=0):
+    """`solver` and its number of `products` are as streampca's run had them."""
+    parts, rows = _parts(workload, f"{bucket}/{path.name}" if bucket else path)
+    dtype = np.dtype(float if workload.steep or workload.dtype != "<f4" else "f4")
+    m, d = workload.features, workload.components
+    basis, block = np.ones((m, d), dtype), np.ones((m, d + 8), dtype)
+
+    def tiles(cells):
+        for low in range(0, len(cells), _TILE):
+            yield cells[low : low + _TILE].astype(dtype, copy=False)
+
+    def scatter(cells):
+        for tile in tiles(cells):
+            tile.T @ tile
+
+    def project(cells):
+        for tile in tiles(cells):
+            tile @ basis[: tile.shape[1]]
+
+    def gram(cells):  # As many multiplications as the rows' matrix and the components take.
+        scatter(cells.reshape(-1)[: cells.size // rows * rows].reshape(-1, rows)), project(cells)
+
+    def product(cells):
+        cells.T @ (cells @ block)
+
+    passes = {"covariance": [scatter], "gram": [gram], "krylov": [product] * products}[solver]
+    passes = _sparse_passes(basis) if workload.density < 1 else [*passes, project]
+    if workload.kind in ("csv", "duckdb"):  # These need be parsed only once.
+        passes = [lambda cells: (scatter(cells), project(cells))]
+    # Where blocks are tiny, threads only contend for the GIL.
+    threads = 1 if workload.block * m < 10_000 and not workload.is_table else os.cpu_count()
+    with threadpool_limits(1), ThreadPoolExecutor(threads) as pool:
+        for work in passes:
+            list(pool.map(lambda part, work=work: [work(cells) for cells in part()], parts))
+
+
+def _sparse_passes(basis):
+    """By streampca's kernels, which are faster than SciPy's."""
+    from streampca.core import triangle
+    from streampca.core.sparse_products import times
+    from streampca.core.sparse_scatter import add_scatter
+
+    def scatter(rows):
+        if not hasattr(_own, "triangle"):
+            _own.triangle = triangle.zeros(len(basis))
+        add_scatter(_own.triangle, rows, np.ones(len(rows)))
+
+    return [scatter, lambda rows: times(rows, basis)]
+
+
+def _parts(workload, path):
+    """Return functions that each yield some blocks, and the number of rows."""
+    if workload.kind == "npy":
+        held = workload.held(path) if workload.front in ("array", "blocks") else np.load(path, "r")
+        step = max(workload.block, _TILE)
+        return [lambda low=low: [held[low : low + step]] for low in range(0, len(held), step)], len(
+            held
+        )
+    if workload.kind == "zarr" and not workload.chunk_width:
+        return _zarr_parts(path)
+    from streampca.core.workspace import Workspace
+    from streampca.execution.tasks import cut
+    from streampca.job import stages
+    from streampca.job.job_file import read_job
+    from streampca.sources.base import Request
+
+    request = Request(read_job({"input": workload.input(path)}))
+    source = stages.opened(stages.selected_inputs(request), request, None)
+
+    def blocks(task):
+        workspace = vars(_own).setdefault("workspace", Workspace())
+        return (block.rows for span in task.spans for block in source.read(span, workspace, ()))
+
+    return [partial(blocks, task) for task in cut(source, source.row_cells)], source.rows
+
+
+def _zarr_parts(path):
+    import zarr
+    from numcodecs import Zstd
+
+    array = zarr.open_array(path, mode="r")
+    (rows, m), height = array.shape, array.chunks[0]
+    together = max((1 << 20) // (height * m), 1)
+
+    def blocks(first):
+        if not hasattr(_own, "chunks"):
+            _own.chunks = np.empty((together, height, m), array.dtype)
+        for number, out in zip(range(first, -(-rows // height)), _own.chunks, strict=False):
+            name = f"{path}/c/{number}/0"
+            with open(name, "rb", buffering=0) as file:
+                Zstd().decode(file.read() if together > 1 else np.memmap(file, mode="r"), out=out)
+        yield _own.chunks.reshape(-1, m)[: rows - first * height]
+
+    return [partial(blocks, first) for first in range(0, -(-rows // height), together)], rows
