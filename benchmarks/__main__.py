@@ -80,7 +80,8 @@ def cells(folder, peers, names):
             floor = timed("floor", **own["route"])
             others = {rival: timed(rival) for rival in rivals if peers} or {"": own}
         rival = min(others, key=lambda each: others[each]["seconds"])
-        shape = f"{gigabytes:g} GB, {np.dtype(workload.dtype)}, {workload.features:,} → {workload.components}"
+        shape = f"{gigabytes:g} GB, {np.dtype(workload.dtype)}, "
+        shape += f"{workload.features:,} → {workload.components}"
         lead, over = others[rival]["seconds"] / own["seconds"], own["seconds"] / floor["seconds"]
         _row(
             name,

@@ -105,7 +105,7 @@ def tuned_dask(workload, path, output):
 
 
 def _tuned_by_hand(reader, output):
-    """scanpy's method, with what it lacks: standardizing, weights, and a pass for the gaps' means."""
+    """scanpy's method, with the standardizing, weights and filling of gaps that it lacks."""
     workload, fill = reader.workload, None
 
     def sums(start, stop):

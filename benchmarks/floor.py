@@ -1,7 +1,7 @@
 """The floor: decoding once for each pass, and the bare products. It neither solves nor writes.
 
-It decodes by the fastest means known: a memory map for .npy, the bare codec for Zarr chunks of
-whole rows, and otherwise streampca's own reader with nothing behind it.
+It decodes by the fastest means known: a memory map for .npy, the bare codec for large Zarr
+chunks of whole rows, and otherwise streampca's own reader with nothing behind it.
 """
 
 import os
@@ -45,8 +45,8 @@ def floor(workload, path, output, bucket=None, solver="covariance", products=0):
     passes = _sparse_passes(basis) if workload.density < 1 else [*passes, project]
     if workload.kind in ("csv", "duckdb"):  # These need be parsed only once.
         passes = [lambda cells: (scatter(cells), project(cells))]
-    # Where blocks are tiny, threads only contend for the GIL.
-    threads = 1 if workload.block * m < 10_000 and not workload.is_table else os.cpu_count()
+    # Where files are tiny, threads only contend for the GIL.
+    threads = 1 if workload.block * m < 10_000 and workload.files else os.cpu_count()
     with threadpool_limits(1), ThreadPoolExecutor(threads) as pool:
         for work in passes:
             list(pool.map(lambda part, work=work: [work(cells) for cells in part()], parts))
@@ -74,7 +74,11 @@ def _parts(workload, path):
         return [lambda low=low: [held[low : low + step]] for low in range(0, len(held), step)], len(
             held
         )
-    if workload.kind == "zarr" and not workload.chunk_width:
+    if (
+        workload.kind == "zarr"
+        and not workload.chunk_width
+        and workload.block * workload.features > 10_000
+    ):
         return _zarr_parts(path)
     from streampca.core.workspace import Workspace
     from streampca.execution.tasks import cut
@@ -98,15 +102,11 @@ def _zarr_parts(path):
 
     array = zarr.open_array(path, mode="r")
     (rows, m), height = array.shape, array.chunks[0]
-    together = max((1 << 20) // (height * m), 1)
 
-    def blocks(first):
-        if not hasattr(_own, "chunks"):
-            _own.chunks = np.empty((together, height, m), array.dtype)
-        for number, out in zip(range(first, -(-rows // height)), _own.chunks, strict=False):
-            name = f"{path}/c/{number}/0"
-            with open(name, "rb", buffering=0) as file:
-                Zstd().decode(file.read() if together > 1 else np.memmap(file, mode="r"), out=out)
-        yield _own.chunks.reshape(-1, m)[: rows - first * height]
+    def blocks(number):
+        if not hasattr(_own, "chunk"):
+            _own.chunk = np.empty((height, m), array.dtype)
+        Zstd().decode(np.memmap(f"{path}/c/{number}/0", mode="r"), out=_own.chunk)
+        yield _own.chunk[: rows - number * height]
 
-    return [partial(blocks, first) for first in range(0, -(-rows // height), together)], rows
+    return [partial(blocks, number) for number in range(-(-rows // height))], rows

@@ -59,9 +59,9 @@ class Accumulator:
         if not np.isfinite(parts.values).all():
             check_finite(given, allow_nan=self._imputes)
         (self._exact if has_gaps else self._shifted).append(parts)
-        waiting = sum(len(each.labels) for each in self._shifted)
+        self._waiting += len(parts.labels)
         # The sums for gaps are as large as the scatter, so they cannot wait.
-        if has_gaps or waiting >= min(max(_WAITING_CELLS // self._n_features, 16), 256):
+        if has_gaps or self._waiting >= min(max(_WAITING_CELLS // self._n_features, 16), 256):
             self._pool()
         if self._count >= RUN_TILES * self._capacity:
             self.moments()
@@ -89,6 +89,7 @@ class Accumulator:
         # Parts whose products were taken about their mean, and about its high word alone.
         self._exact: list[Means] = []
         self._shifted: list[Means] = []
+        self._waiting = 0
 
     def _pool(self) -> None:
         if self._shifted:
@@ -96,6 +97,7 @@ class Accumulator:
             add_outer_products(self._triangle, shifted.values[:, 1], shifted.weights, sign=-1.0)
             self._exact.append(shifted)
         self._exact, self._shifted = [Means.joined(self._exact).pooled(self._triangle)], []
+        self._waiting = 0
 
     def _buffers(self) -> tuple[Array, Array, Array, Array]:
         m, array = self._n_features, self._workspace.array
@@ -114,7 +116,9 @@ class Accumulator:
             self._flush()
             self._by_column = by_column
         n, capacity = len(batch.rows), self._capacity
-        edges = np.union1d(group_edges, np.arange(capacity - self._filled, n, capacity))
+        edges = np.array(
+            sorted({*group_edges.tolist(), *range(capacity - self._filled, n, capacity)})
+        )
         starts, sums = edges[:-1], np.empty((len(edges) - 1, 2, self._n_features))
         given = _UNWEIGHTED if batch.weights is None else np.array(batch.weights, float)
         _add_segments(cells, by_column, given, edges, sums, self._filled, *self._buffers())
@@ -135,10 +139,11 @@ class Accumulator:
         return Means(labels, np.add.reduceat(weights, group_edges[:-1]), np.stack(means))
 
     def _add_filled(self, batch: Batch, labels: list[str], group_edges: Array) -> Means:
-        weights, means, gaps = batch.row_weights, [], {}
+        weights, means, gaps = np.array(batch.row_weights, float), [], {}
         for part, (start, stop) in enumerate(pairwise(group_edges)):
-            mean, centred, gaps[part] = Gaps.filled(batch.rows[start:stop], weights[start:stop])
-            add_outer_products(self._triangle, centred, weights[start:stop])
+            rows, own = batch.rows[start:stop], weights[start:stop]
+            mean, centred, gaps[part] = Gaps.filled(rows, own, self._workspace)
+            add_outer_products(self._triangle, centred)
             means.append(mean)
         return Means(labels, np.add.reduceat(weights, group_edges[:-1]), np.stack(means), gaps)
 

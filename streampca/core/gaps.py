@@ -10,8 +10,10 @@ from typing import Self
 
 import numpy as np
 
+from streampca.core.native import compiled
+from streampca.core.schema import result_dtype
 from streampca.core.triangle import add_mirrored
-from streampca.core.workspace import Array
+from streampca.core.workspace import Array, Workspace
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,22 +26,22 @@ class Gaps:
     pairs: Array  # (k, k): Σwggᵀ
 
     @classmethod
-    def filled(cls, rows: Array, weights: Array) -> tuple[Array, Array, Self]:
-        """Return the observed mean as two words, the rows centred with zero gaps, and the gaps."""
-        missing = np.isnan(rows)
-        first = np.nan_to_num(rows[missing.argmin(axis=0), range(rows.shape[1])]).astype(float)
-        centred = np.subtract(rows, first, order="C")
-        centred[missing] = 0
-        features = np.flatnonzero(missing.any(axis=0))
-        indicators = missing[:, features].astype(float)
-        observed = np.full(rows.shape[1], weights.sum())
-        observed[features] = weights @ (1 - indicators)
-        rest = weights @ centred / np.where(observed > 0, observed, 1)
-        centred -= rest
-        centred[missing] = 0
-        weighted = indicators * weights[:, None]
-        gaps = cls(features, observed[features], centred.T @ weighted, indicators.T @ weighted)
-        return np.stack([first, rest]), centred, gaps
+    def filled(cls, rows: Array, weights: Array, workspace: Workspace) -> tuple[Array, Array, Self]:
+        """Return the observed mean as two words, the rows centred with zero gaps, and the gaps.
+
+        Those rows are scaled by the roots of their weights, and stored by column.
+        """
+        (n, m), roots = rows.shape, np.sqrt(weights)
+        centred = workspace.array("filled", (m, n), float)
+        centred[:] = rows.T
+        mean, observed, incomplete = np.zeros((2, m)), np.empty(m), np.zeros(n, bool)
+        _fill(centred, weights, roots, mean, observed, incomplete)
+        which = np.flatnonzero(incomplete)
+        missing = np.isnan(rows.T.take(which, axis=1) if rows.flags.f_contiguous else rows[which].T)
+        features = np.flatnonzero(missing.any(axis=1))
+        indicators = (missing[features] * roots[which]).T
+        cross, pairs = centred.take(which, axis=1) @ indicators, indicators.T @ indicators
+        return mean, centred.T, cls(features, observed[features], cross, pairs)
 
     def moved(self, step: Array, triangle: Array) -> Self:
         """Account for c becoming c + step on observed cells alone.
@@ -68,3 +70,54 @@ class Gaps:
 
     def reordered(self, order: Array) -> Self:
         return replace(self, features=np.argsort(order)[self.features], cross=self.cross[order])
+
+
+def counted(rows: Array) -> tuple[Array, Array]:
+    """Return which rows lack a cell, and how many cells each feature lacks."""
+    by_column = abs(rows.strides[0]) < abs(rows.strides[1])
+    cells = np.ascontiguousarray(rows.T if by_column else rows, result_dtype(rows.dtype)).view()
+    cells.flags.writeable = False
+    across, down = np.zeros(cells.shape[1], np.int32), np.empty(len(cells), np.int32)
+    _count(cells, across, down)
+    return (across > 0, down) if by_column else (down > 0, across)
+
+
+@compiled()
+def _count(cells: Array, across: Array, down: Array) -> None:
+    for i in range(len(down)):
+        total = np.int32(0)
+        for j in range(len(across)):
+            gap = np.int32(cells[i, j] != cells[i, j])
+            across[j] += gap
+            total = np.int32(total + gap)
+        down[i] = total
+
+
+@compiled(reorder_sums=True)
+def _fill(
+    columns: Array, weights: Array, roots: Array, mean: Array, observed: Array, incomplete: Array
+) -> None:
+    for j in range(len(columns)):
+        cells = columns[j]
+        for cell in cells:  # Measuring from a value keeps a constant feature exactly zero.
+            if cell == cell:
+                mean[0, j] = cell
+                break
+        _subtract(cells, mean[0, j])
+        total = weight = 0.0
+        for i in range(len(cells)):
+            is_seen = cells[i] == cells[i]
+            total += weights[i] * cells[i] if is_seen else 0.0
+            weight += weights[i] if is_seen else 0.0
+        observed[j], rest = weight, total / weight if weight else 0.0
+        mean[1, j] = rest
+        for i in range(len(cells)):
+            is_seen = cells[i] == cells[i]
+            incomplete[i] |= not is_seen
+            cells[i] = (cells[i] - rest) * roots[i] if is_seen else 0.0
+
+
+@compiled()  # Never reordered, or a large offset would round the sums.
+def _subtract(cells: Array, origin: float) -> None:
+    for i in range(len(cells)):
+        cells[i] -= origin

@@ -9,7 +9,7 @@ import numpy as np
 from streampca.core.batch import Batch
 from streampca.core.centring import Centring, center, of_rows
 from streampca.core.native import compiled
-from streampca.core.sizes import tile_rows
+from streampca.core.sizes import projected_rows
 from streampca.core.sparse_products import times
 from streampca.core.tiles import kernel_input, shaped
 from streampca.core.workspace import Array, Workspace
@@ -48,7 +48,7 @@ def project(batch: Batch, projection: Projection, direct: bool, workspace: Works
     (m, d), dtype, n = projection.basis.shape, projection.basis.dtype, len(batch.rows)
     cells, by_column = kernel_input(batch.rows, dtype, workspace)
     centring = projection.centring
-    step = max(min(tile_rows(m, dtype.itemsize), n), 1)
+    step = max(min(projected_rows(m, d, dtype.itemsize), n), 1)
     scores = workspace.array("scores", (d, n) if by_column else (n, d), dtype)
     sums = workspace.array("sums", (3, n), dtype)
     _project_tiles(

@@ -68,9 +68,10 @@ class Scorer:
             result, direct = project(batch, self.usual, self.direct, workspace), self.direct
         trusted, scored = self._trusted(result, direct), self._judged(result)
         if not trusted.all():
-            if not np.isfinite(result.energy).all():
-                check_finite(batch.rows, allow_nan=self.missing != "error")
+            allows_gaps = self.missing != "error"
             for some, dense in self.dense_rows(batch, np.flatnonzero(~trusted)):
+                if (np.isinf(dense.rows) if allows_gaps else ~np.isfinite(dense.rows)).any():
+                    check_finite(batch.rows, allows_gaps)
                 for whole, part in zip(scored, self._judged(self._exactly(dense)), strict=True):
                     whole[some] = part
         return scored

@@ -14,6 +14,12 @@ def tile_rows(n_features: int, itemsize: int) -> int:
     return min(max(_TILE_BYTES // (n_features * itemsize) // 1040, 1), 3) * 1040
 
 
+def projected_rows(n_features: int, n_components: int, itemsize: int) -> int:
+    """Rows in one projection. Under a million multiplications, OpenBLAS skips its packing."""
+    few, usual = 10**6 // (n_features * n_components) // 16 * 16, tile_rows(n_features, itemsize)
+    return min(few, usual) if few >= 96 else usual
+
+
 def block_rows(n_features: int, itemsize: int) -> int:
     """Rows in one call of a kernel: enough to make Python's share of the time negligible."""
     tile = tile_rows(n_features, itemsize)

@@ -41,9 +41,12 @@ def packed(full: Array) -> Array:
     return np.asarray(full[np.tri(len(full), dtype=bool)])
 
 
-def add_outer_products(triangle: Array, rows: Array, weights: Array, sign: float = 1.0) -> None:
+def add_outer_products(
+    triangle: Array, rows: Array, weights: Array | None = None, sign: float = 1.0
+) -> None:
     """Add sign·Σ weight·row·rowᵀ, in place."""
-    rows = rows * np.sqrt(weights)[:, None]
+    if weights is not None:
+        rows = rows * np.sqrt(weights)[:, None]
     for low in range(0, rows.shape[1], _STRIP):
         add_strip(triangle, rows[:, low : low + _STRIP].T @ rows[:, : low + _STRIP], low, sign)
 

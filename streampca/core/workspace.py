@@ -23,6 +23,7 @@ class Workspace:
 
     def __init__(self) -> None:
         self._buffers: dict[str, Array] = {}
+        self._views: dict[str, tuple[object, Array]] = {}
         self._latest: dict[Hashable, object] = {}
         self.hints: dict[str, float] = {}  # from earlier tasks of a pass, which change no result
 
@@ -30,15 +31,21 @@ class Workspace:
         self, name: str, shape: tuple[int, ...], dtype: DTypeLike, by_column: bool = False
     ) -> Array:
         """Return an uninitialized array, valid until the next request for the same name."""
+        if (last := self._views.get(name)) and last[0] == (shape, dtype, by_column):
+            return last[1].view()  # Of its own, since callers change flags.
         size = math.prod(shape) * np.dtype(dtype).itemsize
         if name not in self._buffers or len(self._buffers[name]) < size:
-            self._buffers.pop(name, None)
+            last = None
+            self.release(name)
             self._buffers[name] = allocated(size)
         flat = self._buffers[name][:size].view(dtype)
-        return flat.reshape(shape, order="F" if by_column else "C")
+        shaped = flat.reshape(shape, order="F" if by_column else "C")
+        self._views[name] = (shape, dtype, by_column), shaped
+        return shaped.view()
 
     def release(self, name: str) -> None:
         self._buffers.pop(name, None)
+        self._views.pop(name, None)
 
     def remembered(self, key: Hashable, make: Callable[[], T]) -> T:
         """Return what `make` gave for this key. Only the latest is kept."""

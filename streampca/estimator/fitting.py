@@ -1,6 +1,7 @@
 """Passes over any kind of `X`."""
 
 import math
+import operator
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, replace
@@ -32,6 +33,7 @@ from streampca.sources.base import Request, Source
 from streampca.sources.preparation import Reader
 
 _TASKS_IN_A_BLOCK = 1 << 20  # at most, which keeps their numbers apart
+_STEP = 1.5
 
 
 @dataclass(frozen=True)
@@ -53,11 +55,19 @@ class _Blocks(Scan):
             if self.rereadable:
                 from dask.delayed import delayed
 
-                numbered, lazy = list(enumerate(self.blocks)), delayed(leaf)
+                numbered = list(enumerate(self.blocks))
+                lazy = delayed(partial(leaf, partial(operator.mul, len(numbered))))
                 total: Folded[T] = tree(numbered, lambda each: lazy(*each), delayed(both)).compute()
                 return total
-            workspace = Workspace()
-            return reduce(both, (leaf(*each, workspace) for each in enumerate(self.blocks)))
+            workspace, seen = Workspace(), 0
+
+            def so_far(rows: int) -> int:
+                """In a few steps, since each makes the sample drop and copy some rows."""
+                nonlocal seen
+                seen += rows
+                return int(_STEP ** math.ceil(math.log(max(seen, 1), _STEP)))
+
+            return reduce(both, (leaf(so_far, *each, workspace) for each in enumerate(self.blocks)))
 
 
 @contextmanager
@@ -161,17 +171,19 @@ def _fold_block(
     work: Callable[[Part], T],
     merge: Callable[[T, T], T],
     request: Request,
+    in_all: Callable[[int], int],
     number: int,
     block: Any,
     workspace: Workspace | None = None,
 ) -> Folded[T]:
+    """`in_all` guesses the number of all rows, given this block's."""
     with naming_block(number), one_blas_thread():
         source = inputs.open_input(block, request)
         reader = Reader(source, request, block_rows(source.row_cells, source.schema.dtype.itemsize))
         tasks = cut(source, source.row_cells, 8192)
         tasks = tuple(t._replace(number=number * _TASKS_IN_A_BLOCK + t.number) for t in tasks)
         worker = Worker(workspace or Workspace(), lambda _: None)
-        leaf = partial(Folded.of, work, reader, worker=worker)
+        leaf = partial(Folded.of, work, reader, worker=worker, rows=in_all(source.rows))
         return replace(tree(tasks, leaf, partial(Folded.merged, merge)), lengths=())
 
 

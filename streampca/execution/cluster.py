@@ -24,6 +24,7 @@ from streampca.execution.walk import Held, Pool
 
 _REMOTE = "streampca.execution.remote"
 _ALIVE = ("finished", "lost", "pending")
+_FEW_THREADS = 8  # This process keeps up with their merges, which spares them a task for each.
 _REMEDY = "Run the same command to go on from the saved progress."
 
 
@@ -93,7 +94,7 @@ class _ClusterPool:
 
     def merge(self, left: Held[Any], right: Held[Any]) -> Any:
         remote = left.remote, right.remote
-        if remote[0] is None or remote[1] is None:
+        if self.threads <= _FEW_THREADS or remote[0] is None or remote[1] is None:
             return self.here.submit(lambda: self.reduction.merged(left.value(), right.value()))
         return self._submit("merge", *remote)
 

@@ -62,7 +62,9 @@ def _close(client: distributed.Client) -> None:
 
 def local_cluster(workers: int, folder: Path | None = None) -> Any:
     # Nannies export their settings to this process, and one of them slows every allocation.
-    with dask.config.set({"distributed.nanny.pre-spawn-environ": {}}):
+    with dask.config.set(
+        {"distributed.nanny.pre-spawn-environ": {}, "distributed.worker.profile.enabled": False}
+    ):
         environment = dict(os.environ)
         cluster = distributed.LocalCluster(
             n_workers=workers,

@@ -18,8 +18,9 @@ from streampca.execution.memory import Footprint, process_bytes
 from streampca.execution.tasks import Task, cut
 from streampca.settings import Compute
 from streampca.sources.base import Request, Source
+from streampca.storage.locations import is_remote
 
-_MOST_THREADS = 256
+_MOST_THREADS, _TINY_BYTES = 256, 256 << 10
 
 Scheduler = Literal["inline", "threads", "processes", "cluster"]
 
@@ -151,6 +152,8 @@ def _plan(
     scheduler = _scheduler(compute, len(tasks), source.portable)
     # On a cluster, each worker's own threads are the real limit.
     wanted = compute.workers or (_MOST_THREADS if scheduler == "cluster" else usable_cores())
+    if scheduler == "threads" and not compute.workers and _is_bound_by_python(source, footprint):
+        wanted = 1
     if not (choice and choice.solver == "gram"):  # Its panels are tasks too.
         wanted = min(wanted, len(tasks))
     limit, libraries = _memory(compute), process_bytes(source, request)
@@ -177,6 +180,13 @@ def _plan(
         if more > 2 * slots or (not slots and frugal.least_memory < usual.least_memory):
             return frugal
     return usual
+
+
+def _is_bound_by_python(source: Source, footprint: Footprint) -> bool:
+    """Threads that open many tiny local files spend more on passing the GIL than they gain."""
+    files = source.partitions
+    is_tiny = source.rows * footprint.row_bytes < _TINY_BYTES * len(files)
+    return is_tiny and not (source.slow or is_remote(files[0].path))
 
 
 def _in_processes(budget: Budget, stages: list[Demand]) -> Budget:

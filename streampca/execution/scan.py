@@ -35,6 +35,7 @@ class Part:
     task: Task
     worker: Worker
     tally: Counter[str] = field(default_factory=Counter)
+    rows_in_all: int = 0  # a guess, where the plan has no count
 
     @property
     def workspace(self) -> Workspace:
@@ -65,8 +66,10 @@ class Folded(Generic[T]):
     lengths: tuple[int, ...]  # how many rows each task will put out
 
     @classmethod
-    def of(cls, work: Callable[[Part], T], reader: Reader, task: Task, worker: Worker) -> Self:
-        part = Part(reader, task, worker)
+    def of(
+        cls, work: Callable[[Part], T], reader: Reader, task: Task, worker: Worker, rows: int = 0
+    ) -> Self:
+        part = Part(reader, task, worker, rows_in_all=rows)
         return cls(work(part), part.tally, (part.tally["rows"],))
 
     @classmethod

@@ -13,7 +13,7 @@ from streampca.execution.progress import Advance
 from streampca.execution.reduction import Node, Reduction, T
 
 _WATCH_SECONDS = 1.0
-_MOST_GROWTH = 4
+_MOST_GROWTH, _LEAST_SHARE = 4, 0.1  # of a batch
 
 
 class Held(Generic[T]):
@@ -36,7 +36,7 @@ class Pool(Protocol):
 
     @property
     def room(self) -> int:
-        """How many nodes to have in flight."""
+        """How many batches to have in flight, and as many merges."""
 
     def run(self, node: Node) -> Any: ...
 
@@ -68,7 +68,7 @@ def walk(
     """
     ahead, parents = [reduction.root], dict[Node, Node]()
     waiting, running, ended = dict[Node, Held[T]](), dict[Node, float](), SimpleQueue[Any]()
-    batch, merging = 1.0, set[Node]()
+    batch, pace, merging = 1.0, 1.0, set[Node]()
 
     def start(node: Node, future: Any) -> None:
         running[node] = time.monotonic()
@@ -82,10 +82,11 @@ def walk(
             start(parent, pool.merge(*map(waiting.pop, reduction.halves(parent))))
 
     while reduction.root not in waiting:
-        if ahead and len(running) < pool.room:
+        if ahead and max(len(running) - len(merging), len(merging)) < pool.room:
             node = ahead.pop()
             # Batches shrink towards the end, so that the workers finish together.
-            most = max(min(batch, (reduction.root.high - node.low) / pool.room), 1)
+            left = (reduction.root.high - node.low) / pool.room
+            most = max(min(batch, max(left, pace * _LEAST_SHARE)), 1)
             if node in known:
                 arrive(node, Held(known.pop(node)))
             elif node.size > most or any(map(node.holds, known)):
@@ -101,7 +102,8 @@ def walk(
             continue
         value, seconds = pool.held(future), time.monotonic() - running.pop(node)
         if node not in merging:
-            batch = node.size * min(pool.batch_seconds / max(seconds, 1e-9), _MOST_GROWTH)
+            pace = node.size * pool.batch_seconds / max(seconds, 1e-9)
+            batch = min(pace, node.size * _MOST_GROWTH)
         finished(node, value, reduction.halves(node) if node in merging else ())
         merging.discard(node)
         arrive(node, value)

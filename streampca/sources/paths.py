@@ -11,7 +11,7 @@ from urllib.parse import unquote
 from natsort import natsorted
 
 from streampca.errors import Error, listing, reading, suggestion
-from streampca.storage.locations import children, is_remote, locate, open_file, store_of
+from streampca.storage.locations import children, is_remote, locate, open_file, real_names, store_of
 
 HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 COMPRESSIONS = (".gz", ".bz2", ".xz", ".zst", ".lz4", ".zip")
@@ -66,8 +66,7 @@ def find_inputs(locations: Sequence[str]) -> Inputs:
             f"The input mixes formats: {listing(examples.values())}. "
             "Narrow input.path to one of them, for example with a glob."
         )
-    real = (each.path if is_remote(each.path) else each.path.resolve() for each in files)
-    [(path, times)] = Counter(real).most_common(1)
+    [(path, times)] = Counter(real_names(each.path for each in files)).most_common(1)
     if times > 1:
         raise Error(f"input.path reaches {path} {times} times. Name each file only once.")
     skipped = [each.path for each in found if not each.format]

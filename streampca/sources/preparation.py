@@ -2,14 +2,15 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from streampca.core.batch import BadRow, Batch, cells_of
+from streampca.core import gaps
+from streampca.core.batch import BadRow, Batch
 from streampca.core.schema import Features
 from streampca.core.sparse import Sparse
 from streampca.core.workspace import Array, Workspace
@@ -40,7 +41,7 @@ class Reader:
 
     def batches(
         self, span: Span, workspace: Workspace, tally: Counter[str], fitting: bool, with_keys: bool
-    ) -> Iterator[Prepared]:
+    ) -> Generator[Prepared, None, None]:
         """Yield a span's rows. For `fitting`, without those that have no part in the fit."""
         schema, done = self.source.schema, 0
         keys = schema.keys if with_keys else ()
@@ -111,15 +112,15 @@ class Reader:
     def count_gaps(self, batch: Batch, tally: Counter[str]) -> Array | None:
         """Tally the missing cells that the job allows, and return which rows have any."""
         missing, rows = self.request.reading.missing, batch.rows
-        if missing == "error" or not batch.has_gaps:
+        if missing == "error" or rows.dtype.kind != "f":
             return None
-        gaps = np.isnan(cells_of(rows))
         if isinstance(rows, Sparse):
-            row, feature = rows.where(gaps)
+            row, feature = rows.where(np.isnan(rows.values))
             incomplete, counts = np.bincount(row, minlength=len(rows)) > 0, np.bincount(feature)
         else:
-            incomplete = np.asarray(gaps.any(axis=1))
-            counts = gaps[incomplete].sum(axis=0)
+            incomplete, counts = gaps.counted(rows)
+        if not counts.any():
+            return None
         tally.update({f"{_MISSING_IN}{j}": int(counts[j]) for j in np.flatnonzero(counts)})
         tally["rows_dropped" if missing == "drop" else "rows_imputed"] += int(incomplete.sum())
         return incomplete

@@ -5,9 +5,10 @@ import math
 import os
 import shutil
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from datetime import datetime
+from functools import cache
 from pathlib import Path
 from typing import IO, Any, cast
 from uuid import uuid4
@@ -35,6 +36,17 @@ def locate(location: str | Path, follow_links: bool = False) -> Path:
             "store's client: s3fs for s3://, gcsfs for gs://, adlfs for az://."
         ) from error
     return cast(Path, path)
+
+
+def real_names(locations: Iterable[str | Path]) -> Iterator[str]:
+    """With links followed. Each folder is looked at once, since it may hold many of them."""
+    real_folder = cache(os.path.realpath)
+    for text in map(str, locations):
+        folder, name = os.path.split(text)
+        if is_remote(text) or name in ("", ".", "..") or os.path.islink(text):
+            yield str(locate(text, follow_links=True))
+        else:
+            yield os.path.join(real_folder(folder), name)
 
 
 def is_remote(path: object) -> bool:

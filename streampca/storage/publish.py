@@ -13,7 +13,7 @@ from pathlib import Path, PurePath
 
 from streampca.errors import Error, writing
 from streampca.storage import publish_remote
-from streampca.storage.locations import flush, is_remote, locate
+from streampca.storage.locations import flush, is_remote, locate, real_names
 from streampca.storage.staging import Busy, Stage, staging
 
 
@@ -72,7 +72,7 @@ def staged(location: str | Path, is_ours: Callable[[Path], bool]) -> Iterator[St
 
 def check_apart(targets: Iterable[str | None], inputs: Iterable[str | Path]) -> None:
     """Refuse results that would replace an input or each other, or be read as input next time."""
-    taken = [str(locate(each, follow_links=True)) for each in inputs]
+    taken = list(real_names(inputs))
     for location in filter(None, targets):
         target = str(locate(location, follow_links=True))
         for other in taken:

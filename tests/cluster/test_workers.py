@@ -33,7 +33,8 @@ def secured(tmp_path_factory):
 
 
 @pytest.mark.parametrize("name", jobs.JOBS)
-def test_each_source_solver_and_sink_gives_the_bits_of_threads(secured, name):
+def test_each_source_solver_and_sink_gives_the_bits_of_threads(secured, monkeypatch, name):
+    monkeypatch.setattr("streampca.execution.cluster._FEW_THREADS", 0)  # The workers merge.
     streampca.run(job := jobs.job(name))
     expected = published("")
     for folder in ("out", "state"):

@@ -52,6 +52,10 @@ def watch(name, arguments):
 
 
 sizes._TASK_BYTES = 0
+if left % 2 and "scheduler" in Path("job.json").read_text():
+    import streampca.execution.cluster
+
+    streampca.execution.cluster._FEW_THREADS = 0  # The workers merge, as on a large cluster.
 before(Journal, "keep", node_finished)
 before(running.Rows, "score", lambda: enter("score"))
 before(Claims, "publish", lambda: enter("publish"))

@@ -139,3 +139,23 @@ def test_the_default_fill_value_of_v2_does_not_mask_real_zeros():
     array = zarr.create_group("in.zarr", zarr_format=2).create_array("x", data=rows, fill_value=0)
     array.attrs["_ARRAY_DIMENSIONS"] = ["time", "band"]
     assert_allclose(run("in.zarr")["component_variances"], oracle.svd(rows)[0][:2])
+
+
+@pytest.mark.parametrize("compressors", ["auto", None])
+def test_many_small_chunks_are_checked_like_large_ones(compressors):
+    rows = sample(4_010, 5)
+    rows[1_000:1_020] = 0  # So that this chunk is not stored.
+    for cells in (rows + 1, rows):
+        zarr.create_array(
+            "in.zarr", data=cells, chunks=(20, 5), compressors=compressors, overwrite=True
+        )
+        summary = run("in.zarr", 2)
+        assert_allclose(summary["component_variances"], oracle.svd(rows)[0][:2])
+    assert "Absent Zarr chunks: 1," in summary["warnings"][0]
+
+    zarr.open_array("in.zarr")[:] = rows + 1
+    chunk = Path("in.zarr/c/77/0")
+    for content in (b"", chunk.read_bytes()[:-8]):
+        chunk.write_bytes(content)
+        with pytest.raises(Error, match=r"c/77/0.*damaged"):
+            run("in.zarr", 2)

@@ -16,11 +16,11 @@ import numpy as np
 from streampca.core.sizes import block_rows
 from streampca.core.workspace import Array, Workspace
 from streampca.errors import writing_scratch
-from streampca.sources.grids.stores import Index, Region, Stored
+from streampca.sources.grids.stores import JOINED_BYTES, Index, Region, Stored
 
 # A larger band is turned into steps on scratch disk.
 _BAND_BYTES = 96 << 20
-_JOINED_BYTES = 5 << 20  # of small bands that are read together
+_MANY = 16  # chunks, for reading them at once to pay
 
 
 class Steps(NamedTuple):
@@ -71,7 +71,15 @@ class Bands:
                 yield from self._spooled(array, low, high, workspace, scratch, name)
                 continue
             band, absent = workspace.array(name, (high - low, *self._shape), self.dtype), 0
-            for first, last in cuts(low, high, self.height):
+            run = (high - low) // self.height * self.height
+            is_run = (
+                self.axis == 0
+                and self._in_place
+                and run >= _MANY * self.height
+                and not low % self.height
+            )
+            done = low + run if is_run and array.read_run(low, band[:run], workspace) else low
+            for first, last in cuts(done, high, self.height) if done < high else ():
                 steps = band[first - low : last - low]
                 for place, region in self._across(first, last):
                     absent += not array.read(region, self._as_stored(steps[:, *place]), workspace)
@@ -154,7 +162,7 @@ class Bands:
 
     @property
     def _band_steps(self) -> int:
-        steps = min(self._block_steps, _JOINED_BYTES // self._step_bytes)
+        steps = min(self._block_steps, JOINED_BYTES // self._step_bytes)
         return max(steps // self.height, 1) * self.height
 
 

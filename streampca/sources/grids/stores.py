@@ -19,6 +19,7 @@ Index = tuple[int, ...]
 Region = tuple[slice, ...]
 
 _READ_BYTES = 4 << 20
+JOINED_BYTES = 5 << 20  # of small bands that are read together
 
 
 class Stored:
@@ -40,6 +41,10 @@ class Stored:
         """Copy a region that lies within one chunk. Return whether that chunk was stored."""
         out[...] = self.values(region)
         return True
+
+    def read_run(self, start: int, out: Array, workspace: Workspace) -> bool:
+        """Copy whole chunks that follow each other down the first axis, if it has a quick way."""
+        return False
 
     def fingerprint(self, axis: int, start: int, stop: int) -> str:
         """A text that changes with these steps, for a format whose files hold only some."""

@@ -3,7 +3,6 @@
 They answer False to whatever is unusual or damaged, and then Arrow has the last word.
 """
 
-import numba
 import numpy as np
 
 from streampca.core.native import compiled
@@ -11,6 +10,7 @@ from streampca.core.workspace import Array
 from streampca.sources.parquet import thrift
 from streampca.sources.parquet.codecs import SLACK, copy, unpack, unsnap
 from streampca.sources.parquet.thrift import ABSENT, path, wide
+from streampca.storage.system_calls import pread
 
 # The columns of a table of column chunks. FIRST and COUNT count values, from a run's first row.
 START, STORED, FIRST, COUNT, CODEC, COLUMN, TYPE, DEFINED, WIDTH = range(9)
@@ -33,11 +33,6 @@ _HEADER = np.array(
 _LONGEST_HEADER, _WINDOW, _LARGEST_PAGE = 512, 1 << 15, 1 << 28
 _U = np.uint64
 
-_types = numba.types
-_pread = _types.ExternalFunction(
-    "pread", _types.intp(_types.intc, _types.voidptr, _types.intp, _types.int64)
-)
-
 
 @compiled()
 def _fetch(file: int, buffer: Array, window: Array, start: int, size: int, ahead: int) -> int:
@@ -46,7 +41,7 @@ def _fetch(file: int, buffer: Array, window: Array, start: int, size: int, ahead
     The `window` is the stretch that the buffer holds, so that small pages share a read.
     """
     if not window[0] <= start <= window[1] - size:
-        count = _pread(np.intc(file), buffer.ctypes, max(size, ahead), start)
+        count = pread(np.intc(file), buffer.ctypes, max(size, ahead), start)
         window[0], window[1] = start, start + count
     return start - window[0] if start + size <= window[1] else -1
 

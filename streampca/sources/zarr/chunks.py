@@ -15,11 +15,14 @@ import zarr
 
 from streampca.core.workspace import Array, Workspace
 from streampca.errors import Error, is_passing, reading
-from streampca.storage.locations import open_file
+from streampca.sources.grids.stores import JOINED_BYTES
+from streampca.storage.locations import is_remote, open_file
+from streampca.storage.system_calls import read_all
 
 _CODECS = {"zstd": numcodecs.Zstd, "blosc": numcodecs.Blosc}
 _ABSENT = 2**64 - 1  # in a shard's index
 _MOST_INDEXES = 256
+_SMALL_BYTES = 256 << 10
 _SENTINEL = np.frombuffer(b"\x9cstreampca\xe1\x07\xb5\x5a\xc3\x1f", np.uint8)
 
 Index = tuple[int, ...]
@@ -44,13 +47,15 @@ class Chunks:
         self.dtype: np.dtype = self._encoding.dtype if self._encoding else array.dtype
         self.nbytes = math.prod(self.shape) * self.dtype.itemsize
         self._indexes: dict[Path, Array] = {}
-        self._present_until = 0.0
+        self._present_until, self._is_remote = 0.0, is_remote(folder)
 
     @property
     def decode_bytes(self) -> int:
         """Memory needed to decode a chunk, beside the buffer that receives it."""
         if self._encoding is None:
             return 3 * self.nbytes
+        if self.nbytes < _SMALL_BYTES:
+            return JOINED_BYTES
         return self.nbytes if self._encoding.codec else 0
 
     def read(self, index: Index, out: Array, workspace: Workspace) -> bool:
@@ -79,6 +84,29 @@ class Chunks:
             cells = np.asarray(self.array[tuple(region)])
             out[tuple(map(slice, cells.shape))] = cells
         return True
+
+    def read_run(self, first: int, out: Array, workspace: Workspace) -> bool:
+        """Fill `out` with small chunks that follow each other down the first axis, if that is easy.
+
+        Otherwise return False, and `read` will deal with each.
+        """
+        encoding, count = self._encoding, len(out) // self.shape[0]
+        is_plain = encoding and encoding.codec != "blosc" and not self._sharding
+        if not (encoding and is_plain and self.nbytes < _SMALL_BYTES) or self._is_remote:
+            return False
+        key, zeros = self.array.metadata.encode_chunk_key, (0,) * (len(self.shape) - 1)
+        top, cells = str(self._folder), out.reshape(-1).view(np.uint8)
+        names = [f"{top}/{key((number, *zeros))}" for number in range(first, first + count)]
+        stored = workspace.array("stored", (_room(len(cells)) + 64 * count,), np.uint8)
+        if (size := read_all(names, stored)) is None:
+            return False
+        if not encoding.codec and size == len(cells):
+            cells[:] = stored[:size]
+            return True
+        try:  # Frames of zstd may be joined.
+            return bool(encoding.codec) and _decoded("zstd", stored[:size], cells)
+        except (RuntimeError, ValueError):
+            return False
 
     def _check_present(self) -> None:
         """On a machine that cannot see the array, every chunk would pass for one never written."""
@@ -124,19 +152,28 @@ class Chunks:
         stored = cells
         if encoding.codec:
             # Sized once for the worst case, so that it never has to grow.
-            room = max(size, self.nbytes + self.nbytes // 64 + 1024)
+            room = max(size, _room(self.nbytes))
             stored = workspace.array("stored", (room,), np.uint8)[:size]
         whole = file.readinto(stored.data) == size == len(stored) > 0
         if encoding.codec == "blosc":  # It trusts the size in its header, and reads past the end.
             whole &= int.from_bytes(stored[12:16].tobytes(), "little") == size
         if whole and encoding.codec:
-            # Codecs do not say how much they wrote, and the buffer still holds the last chunk.
-            tail = cells[-len(_SENTINEL) :]
-            tail[:] = _SENTINEL[: len(tail)]
-            _CODECS[encoding.codec]().decode(stored, out=cells)
-            whole = tail.tobytes() != _SENTINEL.tobytes()
+            whole = _decoded(encoding.codec, stored, cells)
         if not whole:
             raise EOFError(f"its {size:,} bytes do not make a chunk of shape {self.shape}")
+
+
+def _room(size: int) -> int:
+    """For so many bytes that did not compress."""
+    return size + size // 64 + 1024
+
+
+def _decoded(codec: str, stored: Array, cells: Array) -> bool:
+    """Codecs do not say how much they wrote, and the buffer still holds the last chunk."""
+    tail = cells[-len(_SENTINEL) :]
+    tail[:] = _SENTINEL[: len(tail)]
+    _CODECS[codec]().decode(stored, out=cells)
+    return tail.tobytes() != _SENTINEL.tobytes()
 
 
 def refuse_pickle(array: "zarr.Array[Any]", folder: Path) -> None:

@@ -61,6 +61,10 @@ class ZarrArray(Stored):
         out[...] = chunk[inside]
         return stored
 
+    def read_run(self, start: int, out: Array, workspace: Workspace) -> bool:
+        is_plain = out.dtype == self._chunks.dtype and self.chunks[1:] == self.shape[1:]
+        return is_plain and self._chunks.read_run(start // self.chunks[0], out, workspace)
+
     def fingerprint(self, axis: int, start: int, stop: int) -> str:
         size = self._array.shards or self.chunks
         across = [range(-(-whole // part)) for whole, part in zip(self.shape, size, strict=True)]
