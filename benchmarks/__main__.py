@@ -13,7 +13,7 @@ from statistics import geometric_mean
 import click
 import numpy as np
 
-from benchmarks import cluster, estimator, object_store, postgres, warehouse
+from benchmarks import chart, cluster, disk, estimator, object_store, postgres, warehouse
 from benchmarks.cells import CELLS
 from benchmarks.contestants import CONTESTANTS
 from benchmarks.trial import EVERY, TINY, in_fresh_process, resident, trial
@@ -42,9 +42,11 @@ def benchmarks():
 )
 @click.option("--gigabytes", default=1.0)
 @click.option("--repeats", default=3)
-def peers(folder, workloads, contestants, gigabytes, repeats):
+@click.option("--chart", "picture", type=Path, help="Where to draw the README's chart.")
+def peers(folder, workloads, contestants, gigabytes, repeats, picture):
     """Time the whole job for each contestant in turn, and keep each one's best."""
     _header("workload", *contestants)
+    results = {}
     ratios = {name: [] for name in contestants[1:]}
     for workload in workloads:
         path = _prepared(workload, folder, gigabytes)
@@ -54,11 +56,32 @@ def peers(folder, workloads, contestants, gigabytes, repeats):
         best = {
             name: min((r[name] for r in rounds), key=lambda t: t["seconds"]) for name in contestants
         }
+        results[workload] = best
         _row(workload, *map(_cell, best.values()))
         for name in ratios:
             ratios[name].append(best[name]["seconds"] / best[contestants[0]]["seconds"])
     means = (f"{geometric_mean(r):.2f}× ({min(r):.2f} to {max(r):.2f})" for r in ratios.values())
     _row("time, geometric mean", "1×", *means)
+    if picture:
+        chart.draw(results, picture)
+
+
+@benchmarks.command("disk")
+@folder_option
+@click.option("--gigabytes", default=30)
+def disk_(folder, gigabytes):
+    """Run the whole job in 1GB on more than the memory holds. The input is deleted afterwards."""
+    small, path = _prepared("npy", folder, 1), folder / "beyond.npy"
+    warm = trial("streampca", "npy", small, repeats=3, memory="1GB")["seconds"]
+    disk.repeat(small, path, gigabytes)
+    bare = disk.cold_seconds(path)
+    disk.forget(path)
+    whole = trial("streampca", "npy", path, memory="1GB")
+    remove(path), remove(truth_path(path))
+    _header("run", "time", "rate of reading")
+    _row(f"{gigabytes} GB, read once", f"{bare:.2f} s", f"{gigabytes / bare:.2f} GB/s")
+    _row("the job on 1 GB, cached", f"{warm:.2f} s", f"{2 / warm:.2f} GB/s")
+    _row(f"the job on {gigabytes} GB", _cell(whole), f"{2 * gigabytes / whole['seconds']:.2f} GB/s")
 
 
 @benchmarks.command()
@@ -205,7 +228,7 @@ def cluster_(folder, repeats, blocks, parts):
                 "2 workers over 1",
                 "workers over threads",
             )
-            for name, times in product(("zarr-hundreds", "npy", "parquet-table"), (1, 8)):
+            for name, times in product(("zarr-hundreds", "npy"), (1, 10)):
                 found = best(
                     name, repeated(name, times), [{"workers": 1}, {"workers": 2}, one, two]
                 )

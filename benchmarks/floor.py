@@ -1,7 +1,7 @@
 """The floor: decoding once for each pass, and the bare products. It neither solves nor writes.
 
-It decodes by the fastest means known: a memory map for .npy, the bare codec for large Zarr
-chunks of whole rows, and otherwise streampca's own reader with nothing behind it.
+It decodes by the fastest means known: a memory map for .npy, and otherwise streampca's own readers
+with nothing behind them, which beat each format's usual library.
 """
 
 import os
@@ -74,12 +74,6 @@ def _parts(workload, path):
         return [lambda low=low: [held[low : low + step]] for low in range(0, len(held), step)], len(
             held
         )
-    if (
-        workload.kind == "zarr"
-        and not workload.chunk_width
-        and workload.block * workload.features > 10_000
-    ):
-        return _zarr_parts(path)
     from streampca.core.workspace import Workspace
     from streampca.execution.tasks import cut
     from streampca.job import stages
@@ -94,19 +88,3 @@ def _parts(workload, path):
         return (block.rows for span in task.spans for block in source.read(span, workspace, ()))
 
     return [partial(blocks, task) for task in cut(source, source.row_cells)], source.rows
-
-
-def _zarr_parts(path):
-    import zarr
-    from numcodecs import Zstd
-
-    array = zarr.open_array(path, mode="r")
-    (rows, m), height = array.shape, array.chunks[0]
-
-    def blocks(number):
-        if not hasattr(_own, "chunk"):
-            _own.chunk = np.empty((height, m), array.dtype)
-        Zstd().decode(np.memmap(f"{path}/c/{number}/0", mode="r"), out=_own.chunk)
-        yield _own.chunk[: rows - number * height]
-
-    return [partial(blocks, number) for number in range(-(-rows // height))], rows

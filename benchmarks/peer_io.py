@@ -150,7 +150,7 @@ def _table(workload, path):
         with duckdb.connect(path, read_only=True) as database:
             return database.table("metrics").pl().lazy()
     if "://" in str(path):
-        objects = path.fs.cat(path.path, recursive=True)
+        objects = path.fs.cat(path.fs.find(path.path))
         return pl.concat([pl.read_parquet(objects[key]) for key in sorted(objects)]).lazy()
     return pl.scan_parquet(path)
 

@@ -142,20 +142,29 @@ def test_the_default_fill_value_of_v2_does_not_mask_real_zeros():
 
 
 @pytest.mark.parametrize("compressors", ["auto", None])
-def test_many_small_chunks_are_checked_like_large_ones(compressors):
-    rows = sample(4_010, 5)
-    rows[1_000:1_020] = 0  # So that this chunk is not stored.
+@pytest.mark.parametrize(("height", "count"), [(20, 200), (140_000, 2)])
+def test_joined_and_streamed_chunks_are_checked_like_others(compressors, height, count):
+    rows = sample(height * count + 10, 5)
+    rows[height : 2 * height] = 0  # So that this chunk is not stored.
     for cells in (rows + 1, rows):
         zarr.create_array(
-            "in.zarr", data=cells, chunks=(20, 5), compressors=compressors, overwrite=True
+            "in.zarr", data=cells, chunks=(height, 5), compressors=compressors, overwrite=True
         )
         summary = run("in.zarr", 2)
         assert_allclose(summary["component_variances"], oracle.svd(rows)[0][:2])
     assert "Absent Zarr chunks: 1," in summary["warnings"][0]
 
     zarr.open_array("in.zarr")[:] = rows + 1
-    chunk = Path("in.zarr/c/77/0")
-    for content in (b"", chunk.read_bytes()[:-8]):
+    chunk = Path(f"in.zarr/c/{count - 1}/0")
+    for content in (b"", chunk.read_bytes()[:-8], chunk.read_bytes() * 2):
         chunk.write_bytes(content)
-        with pytest.raises(Error, match=r"c/77/0.*damaged"):
+        with pytest.raises(Error, match=f"{chunk}.*damaged"):
             run("in.zarr", 2)
+
+
+def test_a_selection_begins_and_ends_inside_streamed_chunks():
+    rows = sample(300_000, 5)
+    data = xr.Dataset({"v": (("time", "x"), rows)}, {"time": np.arange(300_000)})
+    data.to_zarr("in.zarr", encoding={"v": {"chunks": (140_000, 5)}}, consolidated=False)
+    run("in.zarr", 2, "s.npy", select={"time": [1_234, 150_000]})
+    assert_allclose(np.load("s.npy"), oracle.scored(rows[1_234:150_001], 2)[0], atol=1e-9)

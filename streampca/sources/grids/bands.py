@@ -35,10 +35,13 @@ class Bands:
     chunks: Index
     dtype: np.dtype
     decode_bytes: int
+    streams: bool = False  # a chunk is decoded a block at a time
 
     @classmethod
     def of(cls, array: Stored, axis: int | None, box: tuple[tuple[int, int], ...]) -> Self:
         bands = cls(axis, box, array.chunks, array.dtype, array.decode_bytes)
+        if axis == 0 and bands._in_place and array.stream_bytes:
+            return replace(bands, decode_bytes=array.stream_bytes, streams=True)
         if not array.is_sliceable or axis is None:
             return bands
         chunks = (*array.shape[:axis], bands._block_steps, *array.shape[axis + 1 :])
@@ -50,6 +53,8 @@ class Bands:
 
     def read_bytes(self, n_steps: int) -> int:
         """For a read of at most so many steps."""
+        if self.streams:
+            return self.decode_bytes + min(self._block_steps, n_steps) * self._step_bytes
         piece = 0 if self._in_place else self._chunk_bytes
         if self._spools(n_steps):
             return self.decode_bytes + self._chunk_bytes + 2 * self._block_steps * self._step_bytes
@@ -65,6 +70,10 @@ class Bands:
         name: str,
     ) -> Iterator[Steps]:
         """Yield the steps in order. `name` keeps their memory apart from other arrays'."""
+        if self.streams:
+            for low, high in cuts(start, stop, self.height):
+                yield from self._streamed(array, low, high, workspace, name)
+            return
         spools = self._spools(stop - start)
         for low, high in cuts(start, stop, self.height if spools else self._band_steps):
             if spools:
@@ -84,6 +93,14 @@ class Bands:
                 for place, region in self._across(first, last):
                     absent += not array.read(region, self._as_stored(steps[:, *place]), workspace)
             yield Steps(band.reshape(high - low, -1), absent)
+
+    def _streamed(
+        self, array: Stored, start: int, stop: int, workspace: Workspace, name: str
+    ) -> Iterator[Steps]:
+        sizes = (high - low for low, high in cuts(0, stop - start, self._block_steps))
+        blocks = (workspace.array(name, (n, *self._shape), self.dtype) for n in sizes)
+        for number, (block, stored) in enumerate(array.stream(start, blocks)):
+            yield Steps(block.reshape(len(block), -1), not (stored or number))
 
     def _spooled(
         self,

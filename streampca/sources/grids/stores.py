@@ -1,7 +1,7 @@
 """What a format of labelled arrays must offer."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import partial
@@ -31,6 +31,7 @@ class Stored:
     attributes: Mapping[str, Any]
     chunks: Index  # the parts to read whole, and one at a time
     decode_bytes: int = 0  # what `read` holds beside its result
+    stream_bytes: int = 0  # what `stream` holds; 0 if it has none
     is_compressed: bool = False
     is_sliceable: bool = False  # any region costs only its own size, so `chunks` are advice
 
@@ -41,6 +42,10 @@ class Stored:
         """Copy a region that lies within one chunk. Return whether that chunk was stored."""
         out[...] = self.values(region)
         return True
+
+    def stream(self, start: int, blocks: Iterable[Array]) -> Iterator[tuple[Array, bool]]:
+        """Fill and yield each block, from one chunk's rows, with whether that chunk was stored."""
+        raise NotImplementedError
 
     def read_run(self, start: int, out: Array, workspace: Workspace) -> bool:
         """Copy whole chunks that follow each other down the first axis, if it has a quick way."""

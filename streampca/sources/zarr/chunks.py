@@ -6,12 +6,15 @@ So the usual encodings go straight to their codec, and only the others go throug
 
 import math
 import time
+from collections.abc import Iterable, Iterator
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numcodecs
 import numpy as np
 import zarr
+import zstandard
 
 from streampca.core.workspace import Array, Workspace
 from streampca.errors import Error, is_passing, reading
@@ -22,6 +25,7 @@ from streampca.storage.system_calls import read_all
 _CODECS = {"zstd": numcodecs.Zstd, "blosc": numcodecs.Blosc}
 _ABSENT = 2**64 - 1  # in a shard's index
 _MOST_INDEXES = 256
+_MOST_STREAMED_LEVEL, _WINDOW_BYTES = 19, 9 << 20  # Higher levels of zstd look further back.
 _SMALL_BYTES = 256 << 10
 _SENTINEL = np.frombuffer(b"\x9cstreampca\xe1\x07\xb5\x5a\xc3\x1f", np.uint8)
 
@@ -33,6 +37,7 @@ class Encoding(NamedTuple):
 
     dtype: np.dtype
     codec: str | None
+    level: int
 
 
 class Chunks:
@@ -63,14 +68,8 @@ class Chunks:
         shape = self.array.shards or self.shape
         per_file = [whole // part for whole, part in zip(shape, self.shape, strict=True)]
         outer, inner = zip(*map(divmod, index, per_file), strict=True)
-        path = self._folder / self.array.metadata.encode_chunk_key(outer)
-        with reading(path, Exception):  # Each codec has its own exception types.
-            try:
-                file = open_file(path)
-            except FileNotFoundError as absent:
-                if is_passing(absent):
-                    raise
-                self._check_present()
+        with reading(path := self._path(outer), Exception):  # Each codec has its own exceptions.
+            if (file := self._opened(path)) is None:
                 return self._fill_absent(out)
             with file:
                 start, size = self._extent(path, file, per_file, inner)
@@ -84,6 +83,41 @@ class Chunks:
             cells = np.asarray(self.array[tuple(region)])
             out[tuple(map(slice, cells.shape))] = cells
         return True
+
+    @property
+    def stream_bytes(self) -> int:
+        """What `stream` holds, or 0 if it cannot be used or would not pay."""
+        encoding = self._encoding
+        if not encoding or encoding.codec == "blosc" or encoding.level > _MOST_STREAMED_LEVEL:
+            return 0
+        is_large = self.nbytes > JOINED_BYTES and not self._sharding
+        return _WINDOW_BYTES + self._read_bytes if is_large else 0
+
+    def stream(
+        self, number: int, skip: int, blocks: Iterable[Array]
+    ) -> Iterator[tuple[Array, bool]]:
+        """Fill each block with a chunk's next rows, and yield it with whether that was stored.
+
+        A block stays in the cache until it is used, where a whole chunk would not.
+        """
+        path = self._path((number, *[0] * (len(self.shape) - 1)))
+        with reading(path, zstandard.ZstdError, EOFError):
+            if (file := self._opened(path)) is None:
+                yield from ((block, self._fill_absent(block)) for block in blocks)
+                return
+            is_packed, size = bool(self._encoding and self._encoding.codec), self.nbytes
+            with (
+                file,
+                _unpacking(file, self._read_bytes) if is_packed else nullcontext(file) as cells,
+            ):
+                cells.seek(skip * size // self.shape[0])
+                for block in blocks:
+                    if cells.readinto(block.reshape(-1).view(np.uint8).data) < block.nbytes:
+                        break
+                    yield block, True
+                # Reading to the end checks the length, and any checksum.
+                if (cells.seek(size + 1) if is_packed else cells.seek(0, 2)) != size:
+                    raise EOFError(f"its bytes do not make a chunk of shape {self.shape}")
 
     def read_run(self, first: int, out: Array, workspace: Workspace) -> bool:
         """Fill `out` with small chunks that follow each other down the first axis, if that is easy.
@@ -107,6 +141,23 @@ class Chunks:
             return bool(encoding.codec) and _decoded("zstd", stored[:size], cells)
         except (RuntimeError, ValueError):
             return False
+
+    @property
+    def _read_bytes(self) -> int:
+        return min(self.nbytes, 32 << 20) if self._is_remote else 512 << 10
+
+    def _path(self, index: Index) -> Path:
+        return self._folder / self.array.metadata.encode_chunk_key(index)
+
+    def _opened(self, path: Path) -> Any:
+        """None if it is not stored."""
+        try:
+            return open_file(path)
+        except FileNotFoundError as absent:
+            if is_passing(absent):
+                raise
+        self._check_present()
+        return None
 
     def _check_present(self) -> None:
         """On a machine that cannot see the array, every chunk would pass for one never written."""
@@ -163,6 +214,10 @@ class Chunks:
             raise EOFError(f"its {size:,} bytes do not make a chunk of shape {self.shape}")
 
 
+def _unpacking(file: Any, read_bytes: int) -> Any:
+    return zstandard.ZstdDecompressor().stream_reader(file, read_bytes, read_across_frames=True)
+
+
 def _room(size: int) -> int:
     """For so many bytes that did not compress."""
     return size + size // 64 + 1024
@@ -186,12 +241,14 @@ def refuse_pickle(array: "zarr.Array[Any]", folder: Path) -> None:
 def _plain_encoding(metadata: dict[str, Any], dtype: np.dtype) -> Encoding | None:
     if "codecs" in metadata:
         first, *rest = metadata["codecs"]
-        plain, names = first["name"] == "bytes", [codec["name"] for codec in rest]
+        plain = first["name"] == "bytes"
+        codecs = [{"id": codec["name"], **codec.get("configuration", {})} for codec in rest]
         big = first.get("configuration", {}).get("endian") == "big"
         dtype = dtype.newbyteorder(">" if big else "<")
     else:
         plain = metadata["order"] == "C" and not metadata["filters"]
-        names = [metadata["compressor"]["id"]] if metadata["compressor"] else []
-    if plain and len(names) <= 1 and set(names) <= _CODECS.keys():
-        return Encoding(dtype, names[0] if names else None)
+        codecs = [metadata["compressor"]] if metadata["compressor"] else []
+    [codec, *more] = codecs or [{"id": None}]
+    if plain and not more and codec["id"] in (None, *_CODECS):
+        return Encoding(dtype, codec["id"], codec.get("level", 0))
     return None

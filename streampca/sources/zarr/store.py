@@ -3,6 +3,7 @@
 import base64
 import itertools
 import struct
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -61,9 +62,16 @@ class ZarrArray(Stored):
         out[...] = chunk[inside]
         return stored
 
+    @property
+    def stream_bytes(self) -> int:  # type: ignore[override]
+        return self._chunks.stream_bytes if self._has_plain_rows else 0
+
+    def stream(self, start: int, blocks: Iterable[Array]) -> Iterator[tuple[Array, bool]]:
+        return self._chunks.stream(*divmod(start, self.chunks[0]), blocks)
+
     def read_run(self, start: int, out: Array, workspace: Workspace) -> bool:
-        is_plain = out.dtype == self._chunks.dtype and self.chunks[1:] == self.shape[1:]
-        return is_plain and self._chunks.read_run(start // self.chunks[0], out, workspace)
+        first = start // self.chunks[0]
+        return self._has_plain_rows and self._chunks.read_run(first, out, workspace)
 
     def fingerprint(self, axis: int, start: int, stop: int) -> str:
         size = self._array.shards or self.chunks
@@ -75,6 +83,10 @@ class ZarrArray(Stored):
             with reading(path), suppress(FileNotFoundError):
                 states.append((index, locations.fingerprint(path)))
         return str((states, self._array.fill_value))
+
+    @property
+    def _has_plain_rows(self) -> bool:
+        return self.dtype == self._chunks.dtype and self.chunks[1:] == self.shape[1:]
 
     @cached_property
     def _chunks(self) -> Chunks:
