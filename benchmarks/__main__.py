@@ -6,7 +6,6 @@ import sys
 import time
 from contextlib import nullcontext
 from functools import partial
-from itertools import product
 from pathlib import Path
 from statistics import geometric_mean
 
@@ -16,7 +15,8 @@ import numpy as np
 from benchmarks import chart, cluster, disk, estimator, object_store, postgres, warehouse
 from benchmarks.cells import CELLS
 from benchmarks.contestants import CONTESTANTS
-from benchmarks.trial import EVERY, TINY, in_fresh_process, resident, trial
+from benchmarks.tables import cell, header, row
+from benchmarks.trial import TINY, in_fresh_process, prepared, trial
 from benchmarks.workloads import LARGE, WORKLOADS, remove, truth_path
 
 folder_option = click.option("--folder", type=Path, default="data/benchmarks", show_default=True)
@@ -45,11 +45,11 @@ def benchmarks():
 @click.option("--chart", "picture", type=Path, help="Where to draw the README's chart.")
 def peers(folder, workloads, contestants, gigabytes, repeats, picture):
     """Time the whole job for each contestant in turn, and keep each one's best."""
-    _header("workload", *contestants)
+    header("workload", *contestants)
     results = {}
     ratios = {name: [] for name in contestants[1:]}
     for workload in workloads:
-        path = _prepared(workload, folder, gigabytes)
+        path = prepared(workload, folder, gigabytes)
         rounds = [
             {name: trial(name, workload, path) for name in contestants} for _ in range(repeats)
         ]
@@ -57,11 +57,11 @@ def peers(folder, workloads, contestants, gigabytes, repeats, picture):
             name: min((r[name] for r in rounds), key=lambda t: t["seconds"]) for name in contestants
         }
         results[workload] = best
-        _row(workload, *map(_cell, best.values()))
+        row(workload, *map(cell, best.values()))
         for name in ratios:
             ratios[name].append(best[name]["seconds"] / best[contestants[0]]["seconds"])
     means = (f"{geometric_mean(r):.2f}× ({min(r):.2f} to {max(r):.2f})" for r in ratios.values())
-    _row("time, geometric mean", "1×", *means)
+    row("time, geometric mean", "1×", *means)
     if picture:
         chart.draw(results, picture)
 
@@ -71,17 +71,17 @@ def peers(folder, workloads, contestants, gigabytes, repeats, picture):
 @click.option("--gigabytes", default=30)
 def disk_(folder, gigabytes):
     """Run the whole job in 1GB on more than the memory holds. The input is deleted afterwards."""
-    small, path = _prepared("npy", folder, 1), folder / "beyond.npy"
+    small, path = prepared("npy", folder, 1), folder / "beyond.npy"
     warm = trial("streampca", "npy", small, repeats=3, memory="1GB")["seconds"]
     disk.repeat(small, path, gigabytes)
     bare = disk.cold_seconds(path)
     disk.forget(path)
     whole = trial("streampca", "npy", path, memory="1GB")
     remove(path), remove(truth_path(path))
-    _header("run", "time", "rate of reading")
-    _row(f"{gigabytes} GB, read once", f"{bare:.2f} s", f"{gigabytes / bare:.2f} GB/s")
-    _row("the job on 1 GB, cached", f"{warm:.2f} s", f"{2 / warm:.2f} GB/s")
-    _row(f"the job on {gigabytes} GB", _cell(whole), f"{2 * gigabytes / whole['seconds']:.2f} GB/s")
+    header("run", "time", "rate of reading")
+    row(f"{gigabytes} GB, read once", f"{bare:.2f} s", f"{gigabytes / bare:.2f} GB/s")
+    row("the job on 1 GB, cached", f"{warm:.2f} s", f"{2 / warm:.2f} GB/s")
+    row(f"the job on {gigabytes} GB", cell(whole), f"{2 * gigabytes / whole['seconds']:.2f} GB/s")
 
 
 @benchmarks.command()
@@ -90,10 +90,10 @@ def disk_(folder, gigabytes):
 @click.argument("names", nargs=-1, type=click.Choice(CELLS))
 def cells(folder, peers, names):
     """Time each cell beside its fastest peer and its floor."""
-    _header("cell", "input", "streampca", "fastest peer", "floor", "lead", "over the floor")
+    header("cell", "input", "streampca", "fastest peer", "floor", "lead", "over the floor")
     for name in names or CELLS:
         workload, gigabytes, rivals = CELLS[name]
-        path = _prepared(name, folder, gigabytes)
+        path = prepared(name, folder, gigabytes)
         served = object_store.serving(workload.prepare(folder, TINY), path)
         with served if workload.front == "s3" else nullcontext() as bucket:
             timed = partial(
@@ -106,12 +106,12 @@ def cells(folder, peers, names):
         shape = f"{gigabytes:g} GB, {np.dtype(workload.dtype)}, "
         shape += f"{workload.features:,} → {workload.components}"
         lead, over = others[rival]["seconds"] / own["seconds"], own["seconds"] / floor["seconds"]
-        _row(
+        row(
             name,
             shape,
-            _cell(own),
-            f"{rival} {_cell(others[rival])}" * peers,
-            _cell(floor),
+            cell(own),
+            f"{rival} {cell(others[rival])}" * peers,
+            cell(floor),
             f"{lead:.1f}×",
             f"{over:.2f}×",
         )
@@ -125,15 +125,15 @@ def cells(folder, peers, names):
 @click.argument("gigabytes", nargs=-1, type=float, required=True)
 def scale(folder, workloads, memory, repeats, gigabytes):
     """Run streampca within a budget on inputs of several sizes, deleting each afterwards."""
-    _header("workload", *(f"{size:g} GB" for size in gigabytes))
+    header("workload", *(f"{size:g} GB" for size in gigabytes))
     for workload in workloads:
         cells = []
         for size in gigabytes:
-            path = _prepared(workload, folder / "scale", size)
+            path = prepared(workload, folder / "scale", size)
             trials = [trial("streampca", workload, path, memory=memory) for _ in range(repeats)]
-            cells.append(_cell(min(trials, key=lambda t: t["seconds"])))
+            cells.append(cell(min(trials, key=lambda t: t["seconds"])))
             remove(path), remove(truth_path(path))
-        _row(workload, *cells)
+        row(workload, *cells)
 
 
 @benchmarks.command()
@@ -141,13 +141,13 @@ def scale(folder, workloads, memory, repeats, gigabytes):
 @click.option("--memory", default="2GB")
 def large(folder, memory):
     """Run streampca once within a budget on each very wide input, deleting it afterwards."""
-    _header("rows × features", "solver", "time, memory, residual")
+    header("rows × features", "solver", "time, memory, residual")
     for workload, rows in LARGE.items():
         path = folder / "large" / f"{workload.name}.{workload.suffix}"
         workload.write(path, rows)
         result = in_fresh_process("benchmarks.large", workload.name, str(path), memory)
         density = f", {workload.density:.0%} stored" * (workload.density < 1)
-        _row(f"{rows:,} × {workload.features:,}{density}", result["route"], _cell(result))
+        row(f"{rows:,} × {workload.features:,}{density}", result["route"], cell(result))
         remove(path.parent)
 
 
@@ -205,65 +205,22 @@ def sql(gigabytes):
 def cluster_(folder, repeats, blocks, parts):
     """Time workers against threads, saved progress against none, and many small blocks."""
 
-    def best(workload, path, computes, repeats=repeats):
-        own, model = WORKLOADS[workload], str(folder / "scores.pca")
-        job = {"input": str(path), "pca": {"n_components": own.components}, "model": model}
-        job["output"] = str(folder / f"scores.{own.output_suffix}")
-        warm_up = str(_prepared(workload, folder, 0.1))
-        timed = partial(in_fresh_process, "benchmarks.cluster", warm_up)
-        rounds = [[timed(job | {"compute": each}) for each in computes] for _ in range(repeats)]
-        return [min(own, key=lambda t: t["seconds"]) for own in zip(*rounds, strict=True)]
-
-    def repeated(workload, times):
-        return cluster.linked(_prepared(workload, folder, 1), folder / "linked", times)
-
+    timer = cluster.Timer(folder, repeats)
     with cluster.running(1) as one, cluster.running(2) as two:
-        if "workers" in parts or not parts:
-            _header(
-                "workload",
-                "1 thread",
-                "2 threads",
-                "1 worker",
-                "2 workers",
-                "2 workers over 1",
-                "workers over threads",
-            )
-            for name, times in product(("zarr-hundreds", "npy"), (1, 10)):
-                found = best(
-                    name, repeated(name, times), [{"workers": 1}, {"workers": 2}, one, two]
-                )
-                seconds = [each["seconds"] for each in found]
-                ratios = f"{seconds[2] / seconds[3]:.2f}×", f"{seconds[3] / seconds[1] - 1:+.0%}"
-                _row(f"{name}, {times} GB", *(f"{each:.2f} s" for each in seconds), *ratios)
-        if "saving" in parts or not parts:
-            _header("workload", "not saved", "every 10 s", "every second")
-            every = [{"checkpoint_seconds": seconds} for seconds in (None, 10, 1)]
-            found = [
-                t["seconds"] for t in best("zarr-hundreds", repeated("zarr-hundreds", 24), every)
-            ]
-            _row("zarr-hundreds, 24 GB", *(f"{s:.1f} s ({s / found[0] - 1:+.1%})" for s in found))
-        if "blocks" in parts or not parts:
-            _header(f"{blocks:,} blocks", "threads", "2 workers")
-            for layout in ("joined", "chunks", "files"):
-                found = best(
-                    "npy", path := cluster.small_blocks(folder, blocks, layout), [{}, two], 1
-                )
-                texts = (
-                    "{:.2f} s, {:.3f} ms each, {:.2f} GB".format(
-                        t["seconds"], 1e3 * t["seconds"] / blocks, t["memory"] / 1e9
-                    )
-                    for t in found
-                )
-                _row(layout, *texts)
-                remove(path)
-            print(f"\nThe schedulers' process peaked at {resident() / 1e9:.2f} GB.")
+        tables = {
+            "workers": partial(timer.workers, one, two),
+            "saving": timer.saving,
+            "blocks": partial(timer.blocks, two, blocks),
+        }
+        for part in parts or tables:
+            tables[part]()
     remove(folder / "linked")
 
 
 def _rows_read(results):
-    _header("job", "rows read", "time", "memory")
+    header("job", "rows read", "time", "memory")
     for name, result in results.items():
-        _row(
+        row(
             name,
             f"{result['rows']:,}",
             f"{result['seconds']:.2f} s",
@@ -277,7 +234,7 @@ def start(folder):
     """Time whole commands on a tiny input, from the start of their process."""
     path = WORKLOADS["parquet-table"].prepare(folder, TINY)
     job = ["run", path, "-m", folder / "start.pca", "-o", folder / "start.parquet"]
-    _header("command", "time")
+    header("command", "time")
     for name, arguments in {"--help": ["--help"], "run, on 2 MB of Parquet": job}.items():
         times = []
         for _ in range(4):
@@ -286,7 +243,7 @@ def start(folder):
                 [sys.executable, "-m", "streampca", *arguments], check=True, capture_output=True
             )
             times.append(time.perf_counter() - began)
-        _row(name, f"{min(times):.2f} s")
+        row(name, f"{min(times):.2f} s")
 
 
 @benchmarks.command("estimator")
@@ -297,8 +254,8 @@ def start(folder):
 @click.option("--gigabytes", default=1.0)
 def estimator_(folder, kinds, gigabytes):
     """Time PCA's fit and transform on each kind of X, beside scikit-learn on an array."""
-    path = _prepared("npy", folder, gigabytes)
-    _header(
+    path = prepared("npy", folder, gigabytes)
+    header(
         "X",
         "fit 1,000 × 20",
         "transform 1 row",
@@ -310,7 +267,7 @@ def estimator_(folder, kinds, gigabytes):
         small, one, fit, transform, memory = in_fresh_process(
             "benchmarks.estimator", kind, str(path)
         )
-        _row(
+        row(
             kind,
             f"{small * 1e3:.2f} ms",
             f"{one * 1e3:.3f} ms",
@@ -326,40 +283,17 @@ def estimator_(folder, kinds, gigabytes):
 @click.argument("gigabytes", nargs=-1, type=float, required=True)
 def s3(folder, workloads, gigabytes):
     """Run the whole job within 1GB on an S3 server on loopback, beside two bare downloads."""
-    _header(
+    header(
         "workload", *(f"{size:g} GB{what}" for size in gigabytes for what in ("", ", downloads"))
     )
     for workload in workloads:
         cells = []
         for size in gigabytes:
-            path = _prepared(workload, folder, size)
+            path = prepared(workload, folder, size)
             with object_store.serving(WORKLOADS[workload].prepare(folder, TINY), path) as bucket:
-                cells.append(_cell(trial("streampca", workload, path, memory="1GB", bucket=bucket)))
+                cells.append(cell(trial("streampca", workload, path, memory="1GB", bucket=bucket)))
                 cells.append(f"{object_store.download_seconds(f'{bucket}/{path.name}'):.2f} s")
-        _row(workload, *cells)
-
-
-def _prepared(workload, folder, gigabytes):
-    EVERY[workload].prepare(folder, TINY)
-    path = EVERY[workload].prepare(folder, gigabytes)
-    os.sync()  # So that writing the input back to disk competes with no contestant.
-    return path
-
-
-def _cell(result):
-    text = f"{result['seconds']:.{2 if result['seconds'] > 0.1 else 4}f} s"
-    if result["error"] is None:
-        return text
-    return f"{text}, {result['memory'] / 1e9:.2f} GB, {result['error']:.0e}"
-
-
-def _header(*titles):
-    _row(*titles)
-    print("|---" * len(titles) + "|")
-
-
-def _row(*cells):
-    print("| " + " | ".join(cells) + " |", flush=True)
+        row(workload, *cells)
 
 
 if __name__ == "__main__":

@@ -6,12 +6,68 @@ import shutil
 import sys
 import time
 from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import product
 from pathlib import Path
 
 import numpy as np
 
-from benchmarks.trial import resident, warm
-from benchmarks.workloads import remove
+from benchmarks.tables import header, row
+from benchmarks.trial import in_fresh_process, prepared, resident, warm
+from benchmarks.workloads import WORKLOADS, remove
+
+
+@dataclass(frozen=True)
+class Timer:
+    folder: Path
+    repeats: int
+
+    def workers(self, one, two):
+        header(
+            "input",
+            "1 thread",
+            "2 threads",
+            "1 worker",
+            "2 workers",
+            "2 workers over 1",
+            "over 2 threads",
+        )
+        for name, times in product(("zarr-hundreds", "npy"), (1, 10)):
+            computes = [{"workers": 1}, {"workers": 2}, one, two]
+            found = [t["seconds"] for t in self._best(name, self._repeated(name, times), computes)]
+            ratios = f"{found[2] / found[3]:.2f}×", f"{found[3] / found[1] - 1:+.0%}"
+            row(f"{name}, {times} GB", *(f"{each:.2f} s" for each in found), *ratios)
+
+    def saving(self):
+        header("input", "not saved", "every 10 s", "every second")
+        name, every = "zarr-hundreds", [{"checkpoint_seconds": each} for each in (None, 10, 1)]
+        found = [t["seconds"] for t in self._best(name, self._repeated(name, 24), every)]
+        row(f"{name}, 24 GB", *(f"{s:.1f} s ({s / found[0] - 1:+.1%})" for s in found))
+
+    def blocks(self, two, count):
+        header(f"{count:,} blocks", "threads", "2 workers")
+        for layout in ("joined", "chunks", "files"):
+            path = small_blocks(self.folder, count, layout)
+            found = replace(self, repeats=1)._best("npy", path, [{}, two])
+            figures = ((t["seconds"], 1e3 * t["seconds"] / count, t["memory"] / 1e9) for t in found)
+            row(layout, *("{:.1f} s, {:.2f} ms each, {:.2f} GB".format(*own) for own in figures))
+            remove(path)
+        print(f"\nThe schedulers' process peaked at {resident() / 1e9:.2f} GB.")
+
+    def _best(self, name, path, computes):
+        own, folder = WORKLOADS[name], self.folder
+        job = {"input": str(path), "pca": {"n_components": own.components}}
+        job |= {
+            "model": str(folder / "scores.pca"),
+            "output": f"{folder}/scores.{own.output_suffix}",
+        }
+        timed = partial(in_fresh_process, "benchmarks.cluster", str(prepared(name, folder, 0.1)))
+        rounds = [[timed(job | {"compute": c}) for c in computes] for _ in range(self.repeats)]
+        return [min(own, key=lambda t: t["seconds"]) for own in zip(*rounds, strict=True)]
+
+    def _repeated(self, name, times):
+        return linked(prepared(name, self.folder, 1), self.folder / "linked", times)
 
 
 def linked(path: Path, folder: Path, times: int) -> Path:

@@ -136,6 +136,8 @@ def _tuned_by_hand(reader, output):
 def sklearn_in_memory(workload, path, output, bucket=None):
     from sklearn.decomposition import PCA
 
+    if workload.density < 1:
+        return sparse_peers.sklearn_in_memory(workload, path, output)
     if workload.front == "array":
         return _estimate(PCA(workload.components, svd_solver="covariance_eigh"), workload, path)
     if bucket:

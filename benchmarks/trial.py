@@ -1,6 +1,7 @@
 """One timed run in a process of its own, after a warm-up on a tiny input."""
 
 import json
+import os
 import re
 import subprocess
 import sys
@@ -36,6 +37,13 @@ def trial(contestant: str, workload: str, path: Path, repeats=1, **options) -> d
     return min(results, key=lambda result: result["seconds"])
 
 
+def prepared(workload, folder, gigabytes):
+    EVERY[workload].prepare(folder, TINY)
+    path = EVERY[workload].prepare(folder, gigabytes)
+    os.sync()  # So that writing the input back to disk competes with no contestant.
+    return path
+
+
 def in_fresh_process(module: str, *arguments):
     done = subprocess.run(
         [sys.executable, "-m", module, json.dumps(arguments)], capture_output=True, text=True
@@ -56,7 +64,8 @@ def _size(path):
 
 def warm(path):
     """Bring an input into the page cache, which may have let it go since the last trial."""
-    for file in filter(Path.is_file, [path, *path.rglob("*")]):
+    files = {file.stat().st_ino: file for file in [path, *path.rglob("*")] if file.is_file()}
+    for file in files.values():
         with file.open("rb", buffering=0) as content:
             while content.read(1 << 20):
                 pass

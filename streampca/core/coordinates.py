@@ -88,11 +88,9 @@ class Coordinate:
             )
 
     def _comparable(self, other: "Coordinate") -> tuple[Array, Array, float]:
-        a, b, clocks = (
-            self.values,
-            other.values,
-            (Clock.of(self.attributes), Clock.of(other.attributes)),
-        )
+        a = self.values
+        b = other.values
+        clocks = (Clock.of(self.attributes), Clock.of(other.attributes))
         if clocks[0] and clocks[1]:
             return clocks[0].instants(a), clocks[1].instants(b), 0.0
         if a.dtype.kind not in "fiu" or b.dtype.kind not in "fiu":

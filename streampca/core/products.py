@@ -1,15 +1,18 @@
 """The scatter times a thin matrix, summed block by block without ever forming the scatter."""
 
 from collections.abc import Iterable
+from functools import reduce
 
 import numpy as np
 
 from streampca.core.batch import Batch
 from streampca.core.centring import Centring, of_rows
-from streampca.core.sizes import block_rows
+from streampca.core.sizes import SMALL_PRODUCT, block_rows
 from streampca.core.sparse import Sparse
 from streampca.core.sparse_products import add_transposed, times
 from streampca.core.workspace import Array, Workspace
+
+_FEW_ROWS = 512  # A block of so few is wide, and is multiplied a panel of columns at a time.
 
 
 class ProductSum:
@@ -38,7 +41,12 @@ class ProductSum:
 
     def _multiply(self, batch: Batch, product: Array) -> None:
         y = self._centring.dense(batch, self._workspace)
-        np.matmul(y.T, _weighted(y @ self._vectors, batch), out=product)
+        (n, m), vectors = y.shape, self._vectors
+        width = max(SMALL_PRODUCT // (n * vectors.shape[1]), 64) if n <= _FEW_ROWS else m
+        panels = [slice(low, low + width) for low in range(0, m, width)]
+        t = _weighted(reduce(np.add, (y[:, each] @ vectors[each] for each in panels)), batch)
+        for each in panels:
+            np.matmul(y[:, each].T, t, out=product[each])
 
     def _multiply_sparse(self, batch: Batch, product: Array) -> None:
         centring = self._centring

@@ -19,7 +19,7 @@ from streampca.core.workspace import Workspace
 from streampca.errors import Error
 from streampca.estimator import inputs
 from streampca.execution.budget import Demand
-from streampca.execution.journal import Ledger
+from streampca.execution.ledger import Ledger
 from streampca.execution.masks import masked
 from streampca.execution.passes import scanning
 from streampca.execution.plan import Plan, plan_apply, plan_fit

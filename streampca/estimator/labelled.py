@@ -59,10 +59,8 @@ class Labelled:
         arrays = {name: dataset[name].variable for name in self.names}
         cells = (v.chunk({d: across.get(d, heights) for d in v.dims}).data for v in arrays.values())
         unused = set(dataset.data_vars) - set(self.source.schema.label_names)
-        rest, layouts = (
-            dataset.drop_vars(unused).compute(),
-            {n: (v.dims, v.attrs) for n, v in arrays.items()},
-        )
+        rest = dataset.drop_vars(unused).compute()
+        layouts = {n: (v.dims, v.attrs) for n, v in arrays.items()}
         blocks = [
             delayed(
                 partial(

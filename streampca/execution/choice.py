@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from streampca.core import krylov
 from streampca.core.model import Solver
+from streampca.errors import Error
 from streampca.execution.memory import Footprint
 
 # Up to this many features the solve takes under a second, and the moments are worth keeping.
@@ -20,20 +21,19 @@ class Choice(NamedTuple):
     reason: str
 
 
-def ranked(footprint: Footprint, rereadable: bool) -> list[Choice]:
+def ranked(footprint: Footprint, rereadable: bool, stored_for: str = "") -> list[Choice]:
     """The solvers that the job allows, the cheapest first."""
     pca, m, n = footprint.request.job.pca, footprint.n_features, footprint.rows
+    if stored_for and pca.solver not in ("auto", "covariance"):
+        raise Error(
+            f"{stored_for} stores moments, and the {pca.solver} solver has none. Use covariance."
+        )
     if pca.solver != "auto":
         return [Choice(pca.solver, "pca.solver asks for it")]
+    if stored_for:
+        return [Choice("covariance", f"its moments are what {stored_for} stores")]
     if not rereadable:
-        return [
-            Choice(
-                "covariance",
-                "its moments are what state stores"
-                if footprint.request.job.state.path
-                else "the rows can be read only once",
-            )
-        ]
+        return [Choice("covariance", "the rows can be read only once")]
     costs = _seconds(footprint, n or 100 * m)
     if n is None or n > m or (footprint.is_sparse and n * m > _SMALL_CELLS):
         del costs["gram"]
@@ -46,11 +46,9 @@ def ranked(footprint: Footprint, rereadable: bool) -> list[Choice]:
 
 
 def _seconds(footprint: Footprint, n: int) -> dict[Solver, float]:
-    m, cells, wanted = (
-        footprint.n_features,
-        footprint.row_cells,
-        footprint.request.job.pca.n_components,
-    )
+    m = footprint.n_features
+    cells = footprint.row_cells
+    wanted = footprint.request.job.pca.n_components
     count = _USUAL_COUNT_FOR_A_SHARE if isinstance(wanted, float) else wanted or min(n, m)
     dense, block = _MULTIPLY_ADD_BYTE * footprint.dtype.itemsize, krylov.block_size(count, m)
     read = n * footprint.row_bytes * _READ_BYTE

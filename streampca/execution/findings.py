@@ -146,10 +146,8 @@ class Watcher:
             )
 
     def _described(self, suspect: _Suspect) -> list[Row]:
-        which, name = (
-            np.flatnonzero(suspect.severities >= self._threshold),
-            self._watch.features.name,
-        )
+        which = np.flatnonzero(suspect.severities >= self._threshold)
+        name = self._watch.features.name
         _, features, shares = self._watch.scorer.causes(suspect.batch, which, _CAUSES)
         keys = _texts(suspect.keys, len(suspect.numbers))
         return [

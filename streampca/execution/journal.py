@@ -11,69 +11,25 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
-from functools import cache, cached_property
-from itertools import groupby
+from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from streampca.errors import ClusterLost, Error, writing
+from streampca.execution.ledger import Ledger
 from streampca.execution.reduction import Node, T
 from streampca.execution.walk import Held
 from streampca.storage import archive
 from streampca.storage.locations import children
 from streampca.storage.staging import Stage
-from streampca.storage.state import digest
 
 log = logging.getLogger("streampca")
 
+_UNKNOWABLE = "Progress is not saved, since a rerun could not tell whether the input is the same."
 _WHOLE = Node(0, 1)
 _FILE = re.compile(r"(\w+)-(\d+)-(\d+)\.npz")
 _FETCH_SECONDS, _LEAVING_SECONDS = 5.0, 20.0
 _MOST_HELD_BYTES = 8 << 20  # of the results of passes that are over
-
-
-@dataclass(eq=False)
-class Ledger:
-    """One pass's part of the journal."""
-
-    # All that decides the values, or None if there is no telling when that changes. It may be
-    # slow, so it is asked only when something is saved or may be loaded.
-    facts: Callable[[], object | None]
-    # Where tasks write files that their values vouch for.
-    stage: Stage | None = None
-    # For each task, the name of rows that stand alone, and that are stored elsewhere when whole.
-    groups: Sequence[str] = ()
-    known: dict[Node, Any] = field(default_factory=dict)  # from an earlier run
-    replaces: Sequence["Ledger"] = ()
-
-    @cached_property
-    def name(self) -> str | None:
-        return None if (facts := self.facts()) is None else digest(facts)
-
-    @cached_property
-    def spans(self) -> dict[str, Node]:
-        """The tasks of each group."""
-        spans, low = {}, 0
-        for group, tasks in groupby(self.groups):
-            spans[group] = Node(low, low := low + len(list(tasks)))
-        return spans
-
-    def place(self, node: Node) -> tuple[str, Node] | None:
-        """A node's file: its stem and range, which do not change as other groups come and go."""
-        if not (self.name and self.groups):
-            return (self.name, node) if self.name else None
-        span = self.spans[group := self.groups[node.low]]
-        if not span.holds(node) or span == node:
-            return None
-        return digest(self.name, group), Node(node.low - span.low, node.high - span.low)
-
-    @cached_property
-    def stems(self) -> dict[str, int]:
-        """Those of its files, each with its first task."""
-        if not (self.name and self.groups):
-            return {self.name: 0} if self.name else {}
-        return {digest(self.name, group): span.low for group, span in self.spans.items()}
 
 
 class _Unsaved(NamedTuple):
@@ -94,7 +50,7 @@ class Journal:
         self._files: set[tuple[str, Node]] = set()
         self._lock, self._over = threading.Lock(), threading.Event()
         self._saves_all = self._has_saved = False
-        self._is_on = bool(stage)
+        self._is_on, self._said = bool(stage), set[int]()
         self._thread: threading.Thread | None = None
         if stage and stage.earlier and stage.resume(self._job()):
             names = filter(None, (_FILE.fullmatch(name) for name, _ in children(stage.folder)))
@@ -186,19 +142,14 @@ class Journal:
                 self._unsaved |= {key: self._unsaved[key]._replace(since=-math.inf) for key in over}
 
     def _save_until_over(self) -> None:
-        try:
-            while not self._over.wait(min(self._seconds / 4, 0.25)):
-                self._save(time.monotonic() - self._seconds)
-            if self._saves_all:
-                self._save(math.inf)
-                if self._files:
-                    log.info("Progress is saved. Run the same command to go on.")
-        except Error as error:
-            log.warning(f"Warning: progress is no longer saved. {error}")
-            self._is_on = False
-        finally:
-            with self._lock:
-                self._unsaved.clear()
+        while not self._over.wait(min(self._seconds / 4, 0.25)):
+            self._save(time.monotonic() - self._seconds)
+        if self._saves_all:
+            self._save(math.inf)
+            if self._files:
+                log.info("Progress is saved. Run the same command to go on.")
+        with self._lock:
+            self._unsaved.clear()
 
     def _save(self, older_than: float) -> None:
         with self._lock:
@@ -209,14 +160,24 @@ class Journal:
                 return
             if not _fetched(each.value, deadline - time.monotonic()):
                 continue
-            if place := ledger.place(node):
-                with writing(self._stage.folder):
-                    if ledger.stage and ledger not in marked:
-                        marked[ledger] = ledger.stage.mark(str(ledger.name))
-                    if marked.get(ledger, True):
-                        self._write(ledger, place, each.value.value())
+            try:
+                if not ledger.name:
+                    self._say_once(logging.INFO, _UNKNOWABLE)
+                elif place := ledger.place(node):
+                    with writing(self._stage.folder):
+                        if ledger.stage and ledger not in marked:
+                            marked[ledger] = ledger.stage.mark(ledger.name, counted=True)
+                        if marked.get(ledger, True):
+                            self._write(ledger, place, each.value.value())
+            except Error as error:  # The job goes on, and a later node will hold this one.
+                self._say_once(logging.WARNING, f"Warning: some progress was not saved. {error}")
             with self._lock:
                 self._unsaved.pop((ledger, node), None)
+
+    def _say_once(self, level: int, message: str) -> None:
+        if level not in self._said:
+            self._said.add(level)
+            log.log(level, message)
 
     def _write(self, ledger: Ledger, place: tuple[str, Node], value: object) -> None:
         assert self._stage

@@ -16,7 +16,7 @@ from streampca.core.workspace import Array, Workspace
 from streampca.errors import writing
 from streampca.execution.budget import Demand
 from streampca.execution.findings import Findings, Watch, Watcher
-from streampca.execution.journal import Ledger
+from streampca.execution.ledger import Ledger
 from streampca.execution.plan import Plan
 from streampca.execution.progress import Progress
 from streampca.execution.reduction import Worker
@@ -120,10 +120,8 @@ def _read(part: Part) -> int:
 
 
 def _apply(transform: Transform, sink: Sink | None, watch: Watch | None, part: Part) -> Findings:
-    watcher, writes_keys = (
-        Watcher(watch, part.workspace) if watch else None,
-        bool(sink and sink.layout.keys),
-    )
+    watcher = Watcher(watch, part.workspace) if watch else None
+    writes_keys = bool(sink and sink.layout.keys)
     stream = results(part, transform, writes_keys or bool(watch and watch.ruler), watcher)
     if sink:
         with writing(sink.target):

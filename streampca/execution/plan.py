@@ -87,11 +87,15 @@ def plan_fit(
     rows: int | None,
     rereadable: bool = True,
     apart: Mapping[str, str] | None = None,
+    stored_for: str = "",
 ) -> Plan:
-    """Plan the cheapest solver that fits in the budget, for about so many rows in all."""
+    """Plan the cheapest solver that fits in the budget, for about so many rows in all.
+
+    `stored_for` names what will keep their moments, if anything.
+    """
     m, plans = len(source.schema.features), list[Plan]()
     footprint = Footprint(m, rows, source.schema.dtype, source.row_cells, request)
-    for choice in ranked(footprint, rereadable):
+    for choice in ranked(footprint, rereadable, stored_for):
         if plans:
             passed = " and ".join(plan.choice.solver for plan in plans if plan.choice)
             choice = choice._replace(reason=f"{passed} would not fit in compute.memory")
@@ -145,10 +149,8 @@ def _plan(
 ) -> Plan:
     request, compute = footprint.request, footprint.request.job.compute
     tasks = cut(source, footprint.row_cells, _fewest_rows(choice, footprint.n_features), apart)
-    rows, longest = (
-        block_rows(footprint.row_cells, footprint.dtype.itemsize),
-        max(task.rows for task in tasks),
-    )
+    rows = block_rows(footprint.row_cells, footprint.dtype.itemsize)
+    longest = max(task.rows for task in tasks)
     scheduler = _scheduler(compute, len(tasks), source.portable)
     # On a cluster, each worker's own threads are the real limit.
     wanted = compute.workers or (_MOST_THREADS if scheduler == "cluster" else usable_cores())

@@ -12,7 +12,7 @@ import numpy as np
 from streampca.core.batch import Batch
 from streampca.core.workspace import Array, Workspace, release_freed
 from streampca.execution.budget import Demand
-from streampca.execution.journal import Ledger
+from streampca.execution.ledger import Ledger
 from streampca.execution.plan import Plan
 from streampca.execution.progress import Progress
 from streampca.execution.reduction import Item, Reduction, T, Worker

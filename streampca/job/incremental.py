@@ -26,11 +26,6 @@ from streampca.storage.state import StateFolder, Stored, digest
 
 class Incremental:
     def __init__(self, folder: StateFolder, catalogue: Catalogue, request: Request) -> None:
-        if request.job.pca.solver not in ("auto", "covariance"):
-            raise Error(
-                f"state stores moments, and the {request.job.pca.solver} solver has none. Use "
-                "covariance."
-            )
         self._folder, self._catalogue, self._request = folder, catalogue, request
         self._features = catalogue.source(()).schema.features
         self._basis, self.warnings = basis_of(request, self._features), list[str]()
@@ -51,7 +46,7 @@ class Incremental:
                 f"new ones they are {source.schema.features}. Name them in input.columns."
             )
         return plan_fit(
-            source, self._request, source.rows, rereadable=False, apart=self._summary_of_members()
+            source, self._request, source.rows, apart=self._summary_of_members(), stored_for="state"
         )
 
     def fit(self, plan: Plan, runtime: Runtime) -> tuple[Model, Counter[str]]:

@@ -43,7 +43,7 @@ def fit(job: Job, share: Share) -> Summary:
     ):
         stages.announce(schema := source.schema)
         basis = basis_of(request, schema.features) | {"the input": _identity(source)}
-        plan = _share_of(plan_fit(source, request, source.rows, rereadable=False), share)
+        plan = _share_of(plan_fit(source, request, source.rows, stored_for="--shard"), share)
         with scanning(plan, request, runtime=runtime) as scan:
             folded = covariance.gather(scan, FLOAT64, last=True)
         tally = Counter(folded.tally)
@@ -94,10 +94,6 @@ def _checked_target(job: Job) -> str:
         )
     if job.state.is_used:
         raise Error("--shard cannot be used with state. Leave out one of them.")
-    if job.pca.solver not in ("auto", "covariance"):
-        raise Error(
-            f"A shard holds moments, and the {job.pca.solver} solver has none. Use covariance."
-        )
     return job.model
 
 

@@ -55,10 +55,8 @@ def loadings(model: Model, count: int = 6) -> Figure:
     names, columns = min(len(features), _MOST_NAMES), min(count, 3)
     figure = Plot(figsize=(10, (0.7 + 0.19 * names) * -(-count // columns)))
     for k, z in enumerate(model.components[:count]):
-        axes, largest = (
-            figure.add_subplot(-(-count // columns), columns, k + 1),
-            np.argsort(-abs(z), kind="stable")[:names],
-        )
+        axes = figure.add_subplot(-(-count // columns), columns, k + 1)
+        largest = np.argsort(-abs(z), kind="stable")[:names]
         axes.barh(range(names), z[largest], color=np.where(z[largest] > 0, RED, BLUE).tolist())
         axes.set_yticks(range(names), [label(features.name(j)) for j in largest.tolist()])
         axes.axvline(0, color=GREY, linewidth=0.6)
@@ -100,10 +98,8 @@ def _draw(axes: Any, field: Field, cells: Array) -> str:
         step = -(-len(order) // _MOST_CELLS) if plane[1:] else -(-len(order) // 5_000)
         cells = cells.take(order[::step], axis)
         places.append(own[::step])
-    units, reach = (
-        label(str(field.attributes.get("units", ""))),
-        np.abs(np.nan_to_num(cells)).max() or 1,
-    )
+    units = label(str(field.attributes.get("units", "")))
+    reach = np.abs(np.nan_to_num(cells)).max() or 1
     if plane[1:]:
         mesh = axes.pcolormesh(
             *places[::-1], cells, cmap="RdBu_r", vmin=-reach, vmax=reach, rasterized=True

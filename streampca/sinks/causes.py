@@ -32,10 +32,8 @@ class CauseColumns:
         names = [self.features.name(j).encode() for j in present.tolist()]
         ends, table = np.cumsum([0, *map(len, names)]), np.frombuffer(b"".join(names), np.uint8)
         valid = np.zeros((count, -(-n_rows // 8)), np.uint8)
-        offsets, shares = (
-            np.empty((count, n_rows + 1), np.int32),
-            np.empty((count, n_rows), self.dtype),
-        )
+        offsets = np.empty((count, n_rows + 1), np.int32)
+        shares = np.empty((count, n_rows), self.dtype)
         letters = np.empty((count, len(rows) * max(map(len, names), default=0)), np.uint8)
         _spell(rows, features, own, present, ends, table, valid, offsets, letters, shares)
 

@@ -99,10 +99,8 @@ def assign_roles(table: pa.Schema, indexes: Sequence[str], request: Request) -> 
 
 def _needed(table: pa.Schema, features: Features) -> dict[str, None]:
     """A model's columns, in its order."""
-    needed, present = (
-        dict.fromkeys(str(column.name) for column in features.columns),
-        set(table.names),
-    )
+    needed = dict.fromkeys(str(column.name) for column in features.columns)
+    present = set(table.names)
     if absent := [name for name in needed if name not in present]:
         raise AbsentFeatures(
             f"The input lacks {listing(map(repr, absent))}, which the model needs. "

@@ -17,7 +17,7 @@ from streampca.errors import reading
 from streampca.storage.locations import created, open_file
 
 DAMAGE = zipfile.BadZipFile, ValueError, LookupError, TypeError, EOFError, RuntimeError
-_FACTS = "facts"
+_FACTS, _FIRST_NAME_AT = "facts", 30
 _CONTAINERS: dict[str, Any] = {"list": list, "tuple": tuple}
 _MAPPINGS: dict[str, Any] = {"dict": dict, "Counter": Counter}
 
@@ -34,9 +34,7 @@ def read(path: Path) -> tuple[Any, dict[str, Array]]:
     with reading(path), open_file(path, ahead=True) as file:
         try:
             with zipfile.ZipFile(file) as members:
-                # Stored members are no larger than the file, which bounds the memory taken.
-                if any(each.compress_type != zipfile.ZIP_STORED for each in members.infolist()):
-                    raise ValueError("it has been recompressed")
+                check_stored(members)
             file.seek(0)
             with np.load(file) as stored:
                 arrays = dict(stored)
@@ -45,6 +43,20 @@ def read(path: Path) -> tuple[Any, dict[str, Array]]:
                 raise
             raise ValueError("its index is wrong") from error
     return json.loads(arrays.pop(_FACTS).tobytes()), arrays
+
+
+def begins_with(path: Path, member: str) -> bool:
+    """Whether a file begins as a zip with this first member does, even if the rest is damaged."""
+    if not path.is_file():
+        return False
+    with open_file(path) as file:
+        return file.read(_FIRST_NAME_AT + len(member))[_FIRST_NAME_AT:] == member.encode()
+
+
+def check_stored(members: zipfile.ZipFile) -> None:
+    """Stored members are no larger than the file, which bounds the memory taken."""
+    if any(each.compress_type != zipfile.ZIP_STORED for each in members.infolist()):
+        raise ValueError("it has been recompressed")
 
 
 def flattened(value: object) -> tuple[object, dict[str, Array]]:

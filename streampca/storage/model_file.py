@@ -4,7 +4,6 @@ import io
 import json
 import os
 import zipfile
-from dataclasses import replace
 from pathlib import Path
 from typing import IO, Any
 
@@ -12,22 +11,20 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict
 
 from streampca.core.gaps import Gaps
-from streampca.core.grid import Grid
 from streampca.core.limits import Limits
 from streampca.core.model import Account, Model, Recipe, Route
 from streampca.core.moments import Margins, Means, Moments
-from streampca.core.schema import Features
 from streampca.core.spectrum import Tail
 from streampca.core.workspace import Array
 from streampca.errors import Error, reading, writing
 from streampca.storage import model_grid
+from streampca.storage.archive import DAMAGE, begins_with, check_stored
 from streampca.storage.locations import is_remote, locate, open_file
 from streampca.storage.publish import Staged, staged
 from streampca.storage.shard_file import is_shard
 
 FORMAT_VERSION = 2
 _HEADER = "streampca.json"
-_FIRST_NAME_AT = 30  # in any zip file
 
 
 class Header(BaseModel):
@@ -47,11 +44,7 @@ class Header(BaseModel):
 
 
 def is_model(path: Path) -> bool:
-    """Whether a file begins as a model does, even if the rest is damaged."""
-    if not path.is_file():
-        return False
-    with open_file(path) as file:
-        return file.read(_FIRST_NAME_AT + len(_HEADER))[_FIRST_NAME_AT:] == _HEADER.encode()
+    return begins_with(path, _HEADER)
 
 
 def save(model: Model, location: str | Path) -> None:
@@ -75,15 +68,15 @@ def write(model: Model, result: Staged) -> None:
 
 
 def _write(model: Model, file: IO[bytes]) -> None:
-    margins, means, features = model.margins, model.margins.means, model.recipe.features
-    grid, labels = model_grid.describe(features) if isinstance(features, Grid) else (None, {})
+    margins, means = model.margins, model.margins.means
+    recipe, grid, labels = model_grid.split(model.recipe)
     header = Header(
         format_version=FORMAT_VERSION,
         model_id=model.id,
         rows=margins.count,
         groups=tuple(means.labels),
         gaps={group: gaps.features.tolist() for group, gaps in means.gaps.items()},
-        recipe=replace(model.recipe, features=Features(features.columns)),
+        recipe=recipe,
         limits=model.limits,
         route=model.route,
         account=model.account,
@@ -114,8 +107,7 @@ def _write(model: Model, file: IO[bytes]) -> None:
 def load(location: str | Path) -> Model:
     """Read a model, checking it against its checksums. No code in the file is run."""
     path = locate(location)
-    damage = zipfile.BadZipFile, ValueError, LookupError, TypeError, EOFError, RuntimeError
-    with reading(f"the model {path}", *damage):
+    with reading(f"the model {path}", *DAMAGE):
         if not path.exists():
             raise Error(f"The model {path} does not exist. Check the path, or fit it first.")
         if is_shard(path):
@@ -123,9 +115,7 @@ def load(location: str | Path) -> Model:
         if not is_model(path):
             raise Error(f"{path} is not a streampca model, or is damaged. Check the path.")
         with open_file(path) as file, zipfile.ZipFile(file) as archive:
-            # Stored members are no larger than the file, which bounds the memory taken.
-            if any(member.compress_type != zipfile.ZIP_STORED for member in archive.infolist()):
-                raise ValueError("it has been recompressed")
+            check_stored(archive)
             return _model(_header(json.loads(archive.read(_HEADER)), path), archive)
 
 
@@ -152,8 +142,7 @@ def _model(header: Header, archive: zipfile.ZipFile) -> Model:
         return stored(name).view("<f8").reshape(shape)
 
     recipe, m, n = header.recipe, len(header.recipe.features), len(header.groups)
-    if header.grid:
-        recipe = replace(recipe, features=model_grid.rebuild(header.grid, stored))
+    recipe = model_grid.joined(recipe, header.grid, stored)
     gaps = {}
     for group, features in header.gaps.items():
         stacked = array(f"gaps/{group}", 1 + m + len(features), len(features))
@@ -163,11 +152,9 @@ def _model(header: Header, archive: zipfile.ZipFile) -> Model:
     components, spectrum = array("components", -1, m), array("spectrum", -1)
     kept, discarded = np.split(spectrum, [len(components)])
     if header.route and header.route.solver != "covariance":
-        margins, moments, route = (
-            Margins(header.rows, means, array("squares", m)),
-            None,
-            header.route,
-        )
+        margins = Margins(header.rows, means, array("squares", m))
+        moments = None
+        route = header.route
         tail = Tail(discarded, array("counts", len(discarded)))
     else:
         moments = Moments(

@@ -1,6 +1,7 @@
 """A grid as a model file holds it: a description in the header, and its arrays beside that."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,8 @@ from pydantic import BaseModel
 
 from streampca.core.coordinates import Coordinate
 from streampca.core.grid import Field, Grid
+from streampca.core.model import Recipe
+from streampca.core.schema import Features
 from streampca.core.workspace import Array
 from streampca.values import Select
 
@@ -32,7 +35,18 @@ class GridHeader(BaseModel):
     calendar: str | None
 
 
-def describe(grid: Grid) -> tuple[GridHeader, dict[str, Array]]:
+def split(recipe: Recipe) -> tuple[Recipe, GridHeader | None, dict[str, Array]]:
+    """Return the recipe with plain features, and any grid's header and arrays."""
+    features = recipe.features
+    grid, arrays = _describe(features) if isinstance(features, Grid) else (None, {})
+    return replace(recipe, features=Features(features.columns)), grid, arrays
+
+
+def joined(recipe: Recipe, grid: GridHeader | None, array: Callable[[str], Array]) -> Recipe:
+    return replace(recipe, features=_rebuild(grid, array)) if grid else recipe
+
+
+def _describe(grid: Grid) -> tuple[GridHeader, dict[str, Array]]:
     headers, arrays = [], dict[str, Array]()
     for number, field in enumerate(grid.fields):
         own = {"states": field.states} | (
@@ -57,7 +71,7 @@ def describe(grid: Grid) -> tuple[GridHeader, dict[str, Array]]:
     return GridHeader.model_validate({"fields": headers, **facts}), arrays
 
 
-def rebuild(header: GridHeader, array: Callable[[str], Array]) -> Grid:
+def _rebuild(header: GridHeader, array: Callable[[str], Array]) -> Grid:
     def field(number: int, own: FieldHeader) -> Field:
         labels = {
             name: Coordinate(name, each.dims, array(f"grid/{number}/labels/{i}"), each.attributes)

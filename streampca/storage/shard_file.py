@@ -4,24 +4,20 @@ The sample makes it a private file, and no model. `merge` turns all the shards i
 """
 
 import re
-from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 from pydantic import BaseModel
 
-from streampca.core.grid import Grid
 from streampca.core.model import Account, Recipe
-from streampca.core.schema import Features
 from streampca.errors import Error, reading, writing
 from streampca.storage import archive, model_grid
-from streampca.storage.locations import locate, open_file
+from streampca.storage.locations import locate
 from streampca.storage.publish import Staged
 from streampca.storage.state import Stored
 
 FORMAT_VERSION = 1
 _FIRST_MEMBER = "streampca-shard"
-_FIRST_NAME_AT = 30  # in any zip file
 
 
 class Share(NamedTuple):
@@ -58,16 +54,11 @@ class _Header(BaseModel):
 
 
 def is_shard(path: Path) -> bool:
-    if not path.is_file():
-        return False
-    with open_file(path) as file:
-        return file.read(64)[_FIRST_NAME_AT:].startswith(_FIRST_MEMBER.encode())
+    return archive.begins_with(path, _FIRST_MEMBER)
 
 
 def write(shard: Shard, result: Staged) -> None:
-    features = shard.recipe.features
-    grid, labels = model_grid.describe(features) if isinstance(features, Grid) else (None, {})
-    recipe = replace(shard.recipe, features=Features(features.columns))
+    recipe, grid, labels = model_grid.split(shard.recipe)
     header = _Header(
         share=shard.share, basis=shard.basis, recipe=recipe, account=shard.account, grid=grid
     )
@@ -83,9 +74,7 @@ def load(location: str) -> Shard:
         if arrays[_FIRST_MEMBER] > FORMAT_VERSION:
             raise Error(f"{location} was written by a newer streampca. Upgrade streampca.")
         header = _Header.model_validate(facts["header"])
-        recipe = header.recipe
-        if header.grid:
-            recipe = replace(recipe, features=model_grid.rebuild(header.grid, arrays.__getitem__))
+        recipe = model_grid.joined(header.recipe, header.grid, arrays.__getitem__)
         return Shard(
             header.share, header.basis, recipe, header.account, Stored.rebuilt(facts, arrays)
         )

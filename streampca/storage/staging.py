@@ -17,7 +17,7 @@ from uuid import uuid4
 from filelock import FileLock, Timeout
 
 from streampca.errors import Error, writing
-from streampca.storage.locations import children, flush, is_remote, remove_tree
+from streampca.storage.locations import children, created, flush, is_remote, remove_tree
 
 _MARK, _LOCK, _CLAIM = "resume", "lock", "claim"
 
@@ -37,7 +37,7 @@ class Stage:
 
     def resume(self, name: str | None) -> bool:
         """Move to the folder that an earlier run marked with `name`, and discard the rest."""
-        found = next((each for each in self.earlier if name and _mark(each) == name), None)
+        found = next((each for each in self.earlier if name and _holds(each, name)), None)
         unused, self.earlier = {*self.earlier, self.folder}, []
         self.folder = found or self.folder
         with writing(self.folder):
@@ -47,13 +47,17 @@ class Stage:
                 self.claim()
         return bool(found)
 
-    def mark(self, name: str) -> bool:
-        """Make what is written so far survive this run, and a power cut, unless it is too late."""
+    def mark(self, name: str, counted: bool = False) -> bool:
+        """Make what is written so far survive this run, and a power cut, unless it is too late.
+
+        If the files are `counted`, it shows when a purge of old ones has taken some.
+        """
         with self._lock:
             if self._is_open:
+                count = _count(self.folder) if counted else 0
                 flush(self.folder)
-                if not self.is_marked:
-                    (self.folder / _MARK).write_text(name)
+                with created(self.folder / _MARK, self.folder) as file:
+                    file.write(f"{name} {count}".encode())
             return self._is_open
 
     def close(self, keep: bool) -> None:
@@ -151,6 +155,17 @@ def _abandoned(own: Path, prefix: str, locks: ExitStack, alone: bool) -> Iterato
 def _is_own(folder: Path) -> bool:
     """Work that another user has put in a shared folder is not to be trusted."""
     return is_remote(folder) or folder.lstat().st_uid == os.geteuid()
+
+
+def _holds(folder: Path, name: str) -> bool:
+    marked, _, count = _mark(folder).partition(" ")
+    return marked == name and count.isdecimal() and int(count) <= _count(folder)
+
+
+def _count(folder: Path) -> int:
+    """Drafts come and go. An object store is not listed."""
+    names = (name for _, _, own in os.walk(str(folder)) for name in own)
+    return sum(name != _MARK and not name.startswith(".") for name in names)
 
 
 def _mark(folder: Path) -> str:

@@ -73,10 +73,8 @@ class Stored(NamedTuple):
         names = "features", "observed", "cross", "pairs"
         with_gaps = (group for group in range(len(labels)) if f"gaps/{group}/cross" in arrays)
         gaps = {g: Gaps(*(arrays[f"gaps/{g}/{name}"] for name in names)) for g in with_gaps}
-        means, sample = (
-            Means(labels, arrays["weights"], arrays["means"], gaps),
-            Sample(*facts["sample"]),
-        )
+        means = Means(labels, arrays["weights"], arrays["means"], gaps)
+        sample = Sample(*facts["sample"])
         if (hashes := arrays.get("hashes")) is not None:
             rows = (
                 arrays["rows"]

@@ -12,6 +12,7 @@ import pytest
 import zarr
 
 import streampca
+from benchmarks.workloads import remove
 from streampca.core.moments import Moments
 from streampca.execution.reduction import Node
 from streampca.storage import archive
@@ -94,10 +95,11 @@ def test_progress_is_discarded_once_it_cannot_be_trusted(change):
     assert files == undisturbed(job)
 
 
-def test_rows_are_scored_again_if_their_staged_parts_are_gone():
+@pytest.mark.parametrize("gone", [".*.streampca-*", ".*/new/part-00000.parquet"])
+def test_rows_are_scored_again_if_their_staged_parts_are_gone(gone):
     expected = undisturbed(job := jobs.job("zarr"))
     stopped(job, "score")
-    shutil.rmtree(*Path("out").glob(".*.streampca-*"))
+    remove(*Path("out").glob(gone))
     summary = streampca.run(job)
     assert (summary["rows_read"], summary["rows_scored_earlier"]) == (0, 0)
     assert published("") == expected

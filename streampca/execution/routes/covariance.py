@@ -122,10 +122,8 @@ def with_limits(model: Model, sample: Sample) -> Model:
     if not (sample.count and calibration.needs_rows(model)):
         return model
     dtype = result_dtype(*{batch.rows.dtype for batch in sample.batches()})
-    meter, workspace = (
-        Meter.of(model, dtype, model.recipe.reading.missing, training=True),
-        Workspace(),
-    )
+    meter = Meter.of(model, dtype, model.recipe.reading.missing, training=True)
+    workspace = Workspace()
     measured = (
         meter.measure(batch, workspace) for batch in sample.at_most(meter.most_rows).batches()
     )

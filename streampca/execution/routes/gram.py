@@ -52,10 +52,8 @@ class _Solver:
 
     def model(self, recipe: Recipe) -> Model:
         footprint, n = self.scan.plan.footprint, self.panels.n_rows
-        imputes, demand = (
-            self.scan.request.reading.missing == "mean",
-            self._summing(footprint.dtype),
-        )
+        imputes = self.scan.request.reading.missing == "mean"
+        demand = self._summing(footprint.dtype)
         parts = self._over(
             partial(_margins, self.panels, imputes), operator.add, "Finding means", demand
         )

@@ -4,13 +4,14 @@ import zlib
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import groupby
 
 from streampca.core.moments import Moments
 from streampca.core.sample import FEWEST_ROWS, MOST_ROWS, Sample
 from streampca.execution.routes import covariance
 from streampca.execution.routes.common import FLOAT64
 from streampca.execution.scan import Part, Scan
-from streampca.storage.state import StateFolder, Stored
+from streampca.storage.state import StateFolder, Stored, digest
 
 # A partition keeps this many times its share of the sample, so that fewer partitions do too.
 _SAMPLE_SPARE = 2
@@ -67,8 +68,13 @@ def save_summaries(
     saver = _Saver(folder, of_tasks, firsts, Counter(of_tasks), samples, room)
     tally = Counter[str]()
     if plan.tasks[0].spans:
-        # A summary's name already holds its rows' fingerprints.
-        ledger = scan.runtime.journal.ledger(lambda: ("summaries", in_all), groups=of_tasks)
+        # A summary's name holds its rows' fingerprints, but not how they are cut into tasks.
+        cuts = {
+            name: digest(name, [[s[1:] for s in task.spans] for task in own])
+            for name, own in groupby(plan.tasks, lambda task: of_tasks[task.number])
+        }
+        groups = [cuts[name] for name in of_tasks]
+        ledger = scan.runtime.journal.ledger(lambda: ("summaries", in_all), groups=groups)
         tally = scan.fold(saver.gather, saver.merge, "Fitting", demand, ledger).tally
     for name in set(names.values()) - set(of_tasks):  # It has no rows, and so no task.
         folder.save(name, Stored(Moments.empty(plan.footprint.n_features), Sample(size), Counter()))

@@ -67,10 +67,8 @@ class StoredAnnData:
             attributes = group.attributes if (group := store.group(name)) else {}
             if not (layout := _LAYOUTS.get(str(attributes.get("encoding-type")))):
                 raise _too_old(self.path, name)
-            data, shape = (
-                _array(store, f"{name}/data", self.path),
-                tuple(map(int, attributes["shape"])),
-            )
+            data = _array(store, f"{name}/data", self.path)
+            shape = tuple(map(int, attributes["shape"]))
             opened = partial(_sparse_arrays, self.file, name)
             return Compressed(
                 self.path,

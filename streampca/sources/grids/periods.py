@@ -42,10 +42,8 @@ def _fingerprint(stretch: Stretch, samples: Samples, steering: Sequence[str]) ->
         steps, state = (piece.start, piece.start + stretch.n_steps), piece.file.fingerprint
         if not state:
             with piece.file.open() as store:
-                array, labels = (
-                    store.array(piece.name),
-                    StepLabels(store, piece.name, samples.dims[0]),
-                )
+                array = store.array(piece.name)
+                labels = StepLabels(store, piece.name, samples.dims[0])
                 assert array is not None
                 own = (
                     (0, 0, array.shape[0])

@@ -230,10 +230,8 @@ class GridSource(Source):
     def _runs(self, placement: Placement, state: int) -> Array:
         """Where a field's cells that are in this state lie in a step."""
         if (key := (id(placement), state)) not in self._known_runs:
-            offsets, grid = (
-                np.asarray(sum(np.ix_(*placement.axes)), np.int64).ravel(),
-                self.schema.features,
-            )
+            offsets = np.asarray(sum(np.ix_(*placement.axes)), np.int64).ravel()
+            grid = self.schema.features
             states = grid.fields[placement.field].states.ravel() if isinstance(grid, Grid) else KEPT
             self._known_runs[key] = runs_of(
                 offsets[np.broadcast_to(states == state, offsets.shape)]

@@ -73,10 +73,8 @@ class Footer:
         return self.content[:count_at], self.content[after:-8]
 
     def _table(self, each: int, wanted: Array, guess: int) -> Array:
-        data, table = (
-            np.frombuffer(self.content, np.uint8),
-            np.empty((guess, len(wanted)), np.int64),
-        )
+        data = np.frombuffer(self.content, np.uint8)
+        table = np.empty((guess, len(wanted)), np.int64)
         if (rows := thrift.fill(data, 0, len(data) - 8, each, wanted, table)[0]) < 0:
             raise OSError("its footer cannot be parsed")
         return table[:rows] if rows <= guess else self._table(each, wanted, rows)

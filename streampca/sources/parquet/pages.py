@@ -129,10 +129,8 @@ def read(
     """Read, decompress and `decode` pages that are uncompressed or in Snappy."""
     for number in range(len(pages)):
         page = pages[number]
-        at, levels = (
-            _fetch(file, stored, window, page[START], page[STORED], wide(_WINDOW)),
-            page[LEVELS],
-        )
+        at = _fetch(file, stored, window, page[START], page[STORED], wide(_WINDOW))
+        levels = page[LEVELS]
         if at < 0:
             return False
         if page[CODEC] == SNAPPY:

@@ -31,6 +31,7 @@ _BATCH_LABEL_BYTES = 4 << 20
 _LEAST_BAND_BYTES = 4 << 20
 # Arrow must decode all the labels before each share of a row group, so there are not many.
 _MOST_SHARES = 8
+_PAGE_CELLS = 1 << 17  # in a usual page, at most. A shorter share would mostly decode others' rows.
 
 
 class Run(NamedTuple):
@@ -87,9 +88,8 @@ class ParquetSource(Source):
     def spans(self, rows: int) -> Iterator[Span]:
         for file in self.partitions:
             for start, stop in file.cuts(0, file.rows, rows):
-                # Each share decodes the pages at its ends, so it must be far longer than a page.
-                shares = (stop - start) // max(rows, 4 * self._band_rows) if file.leaves else 1
-                shares = min(max(shares, 1), _MOST_SHARES)
+                least = max(rows, _PAGE_CELLS // (file.leaves.width or 1)) if file.leaves else stop
+                shares = min(max((stop - start) // least, 1), _MOST_SHARES)
                 ends = (start + (stop - start) * share // shares for share in range(shares + 1))
                 yield from (Span(file, low, high, high - low) for low, high in pairwise(ends))
 
@@ -170,8 +170,8 @@ class ParquetSource(Source):
 
     @cached_property
     def _band_rows(self) -> int:
-        """Enough to span a page or two of each column, so that few are decoded twice."""
-        return max(sum(self.column_bytes), _LEAST_BAND_BYTES) // self._row_bytes
+        """Enough to span a page of each column, so that few are decoded twice."""
+        return max(sum(self.column_bytes) // 2, _LEAST_BAND_BYTES) // self._row_bytes
 
     @property
     def _row_bytes(self) -> int:

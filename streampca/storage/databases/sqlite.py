@@ -104,10 +104,8 @@ class Sqlite(Database):
         """There are no comments, but an empty index has a name and goes when its table does."""
         for name in self._stamps(table):
             self.execute(f"DROP INDEX {self.name(name)}")
-        name, column = (
-            self.name(f"streampca model_id {model_id} of {table}"),
-            (self.columns(table) or [""])[0],
-        )
+        name = self.name(f"streampca model_id {model_id} of {table}")
+        column = (self.columns(table) or [""])[0]
         self.execute(f"CREATE INDEX {name} ON {self.name(table)} ({self.name(column)}) WHERE 0")
 
     def insert(self, table: str, rows: pa.RecordBatchReader, create: bool) -> None:
