@@ -40,10 +40,12 @@ class Timer:
             row(f"{name}, {times} GB", *(f"{each:.2f} s" for each in found), *ratios)
 
     def saving(self):
-        header("input", "not saved", "every 10 s", "every second")
-        name, every = "zarr-hundreds", [{"checkpoint_seconds": each} for each in (None, 10, 1)]
-        found = [t["seconds"] for t in self._best(name, self._repeated(name, 24), every)]
-        row(f"{name}, 24 GB", *(f"{s:.1f} s ({s / found[0] - 1:+.1%})" for s in found))
+        """Runs vary by more than saving costs, so its own time is measured too."""
+        header("input", "not saved", "saved", "the saving thread's time")
+        name, every = "zarr-hundreds", [{"checkpoint_seconds": None}, {}]
+        plain, saved = self._best(name, self._repeated(name, 16), every)
+        spent = f"{saved['saving']:.2f} s ({saved['saving'] / saved['seconds']:.1%})"
+        row(f"{name}, 16 GB", f"{plain['seconds']:.1f} s", f"{saved['seconds']:.1f} s", spent)
 
     def blocks(self, two, count):
         header(f"{count:,} blocks", "threads", "2 workers")
@@ -118,14 +120,26 @@ def running(workers: int):
 
 def _measure(warm_up, job):
     import streampca
+    from streampca.execution.journal import Journal
 
+    saving = []
+
+    def counted(work):
+        def timed(*arguments):
+            began = time.perf_counter()
+            work(*arguments)
+            saving.append(time.perf_counter() - began)
+
+        return timed
+
+    Journal._save = counted(Journal._save)
     for each in (job | {"input": warm_up}, job):
         remove(Path(job["output"])), os.sync(), warm(Path(each["input"]))
         began = time.perf_counter()
-        summary = streampca.run(each)
+        streampca.run(each)
     seconds = time.perf_counter() - began
     remove(Path(job["output"]))
-    return {"seconds": seconds, "memory": resident(), "tasks": summary["tasks"]}
+    return {"seconds": seconds, "memory": resident(), "saving": sum(saving)}
 
 
 if __name__ == "__main__":

@@ -16,11 +16,12 @@ _TILE = 2_048
 _own = threading.local()
 
 
-def floor(workload, path, output, bucket=None, solver="covariance", products=0):
+def floor(workload, path, output, bucket=None, solver=None, products=0):
     """`solver` and its number of `products` are as streampca's run had them."""
     parts, rows = _parts(workload, f"{bucket}/{path.name}" if bucket else path)
     dtype = np.dtype(float if workload.steep or workload.dtype != "<f4" else "f4")
     m, d = workload.features, workload.components
+    solver = solver or ("gram" if m > rows else "covariance")
     basis, block = np.ones((m, d), dtype), np.ones((m, d + 8), dtype)
 
     def tiles(cells):

@@ -1,4 +1,4 @@
-"""scanpy's and scikit-learn's PCA on a sparse .h5ad, followed by scoring that keeps the rows sparse."""
+"""scanpy's and scikit-learn's PCA on a sparse .h5ad, then scoring that keeps the rows sparse."""
 
 from types import SimpleNamespace
 

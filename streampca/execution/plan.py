@@ -20,7 +20,8 @@ from streampca.settings import Compute
 from streampca.sources.base import Request, Source
 from streampca.storage.locations import is_remote
 
-_MOST_THREADS, _TINY_BYTES = 256, 256 << 10
+_MOST_THREADS = 256
+_TINY_BYTES, _FEW_FEATURES = 256 << 10, 256
 
 Scheduler = Literal["inline", "threads", "processes", "cluster"]
 
@@ -188,7 +189,8 @@ def _is_bound_by_python(source: Source, footprint: Footprint) -> bool:
     """Threads that open many tiny local files spend more on passing the GIL than they gain."""
     files = source.partitions
     is_tiny = source.rows * footprint.row_bytes < _TINY_BYTES * len(files)
-    return is_tiny and not (source.slow or is_remote(files[0].path))
+    is_light = is_tiny and footprint.n_features <= _FEW_FEATURES  # Else the products take longer.
+    return is_light and not (source.slow or is_remote(files[0].path))
 
 
 def _in_processes(budget: Budget, stages: list[Demand]) -> Budget:

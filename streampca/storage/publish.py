@@ -13,7 +13,7 @@ from pathlib import Path, PurePath
 
 from streampca.errors import Error, writing
 from streampca.storage import publish_remote
-from streampca.storage.locations import flush, is_remote, locate, real_names
+from streampca.storage.locations import is_remote, locate, real_names
 from streampca.storage.staging import Busy, Stage, staging
 
 
@@ -44,8 +44,6 @@ class Staged:
             if is_remote(self.target):
                 publish_remote.publish(self.stage, self.target)
                 return
-            if self.stage.is_marked:  # A job so long is worth guarding against a power cut.
-                flush(self.stage.folder)
             self.stage.close(keep=False)
             if self.target.is_dir():  # Only a file can be replaced in one step.
                 self.target.rename(self.path.with_name("old"))

@@ -67,10 +67,6 @@ class Stage:
             if not keep:
                 (self.folder / _MARK).unlink(missing_ok=True)
 
-    @property
-    def is_marked(self) -> bool:
-        return bool(_mark(self.folder))
-
     def claim(self) -> None:
         """An object store has no locks, so there the latest run to claim a folder has it."""
         if is_remote(self.folder):

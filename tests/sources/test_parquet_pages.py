@@ -1,6 +1,7 @@
 """The direct decoder gives Arrow's numbers, or leaves the file to Arrow."""
 
 import random
+import uuid
 from pathlib import Path
 
 import duckdb
@@ -21,6 +22,7 @@ from streampca.sources.base import Request
 from streampca.sources.parquet import codecs, direct, opening
 from streampca.sources.parquet import source as parquet
 from streampca.sources.paths import find_inputs
+from tests.support import run
 
 N = 30_000
 RANDOM = np.random.default_rng(0)
@@ -150,3 +152,10 @@ def test_snappy(pieces):
     assert codecs.unsnap(data, 0, len(packed), out, 0, len(text))
     assert out[: len(text)].tobytes() == text
     assert not codecs.unsnap(data, 0, len(packed) - 1, out, 0, len(text)) or not text
+
+
+def test_a_uuid_key_keeps_its_type():
+    ids = pa.array([uuid.UUID(int=n).bytes for n in range(50)], pa.uuid())
+    arrow(store_schema=False)(pa.table({"id": ids, "a": np.arange(50.0), "b": np.arange(50.0) % 7}))
+    run("in.parquet", 1, "out.parquet", keys=["id"])
+    assert pq.read_table("out.parquet")["id"] == pq.read_table("in.parquet")["id"]

@@ -59,6 +59,8 @@ class Leaves:
 
     def chunks(self, stored: Footer, groups: Sequence[int]) -> Array | None:
         """The table that `pages.find` takes."""
+        if stored.chunks.shape[1] <= self.numbers[-1]:
+            return None
         given, rows = stored.chunks[groups][:, self.numbers], stored.groups[groups, :1]
         counts = rows * (self.width or 1)
         codecs = given[..., footer.CODEC]

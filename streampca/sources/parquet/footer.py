@@ -45,6 +45,11 @@ class Footer:
     def metadata(self) -> pq.FileMetaData:
         return pq.read_metadata(pa.BufferReader(self.content))
 
+    @property
+    def header(self) -> pa.Schema:
+        """As a reader gives it. `metadata` would leave out extension types."""
+        return pq.ParquetFile(pa.BufferReader(self.content), metadata=self.metadata).schema_arrow
+
     @cached_property
     def groups(self) -> Array:
         """For each row group, its rows and its size."""
@@ -57,6 +62,8 @@ class Footer:
     def chunks(self) -> Array:
         """(n_groups, n_leaves, 7)"""
         chunks = self._table(path(4, 1), _CHUNKS, len(self.content) // 32)
+        if len(chunks) % len(self.groups):
+            raise OSError("its row groups differ in their columns")
         return chunks.reshape(len(self.groups), -1, len(_CHUNKS))
 
     @cached_property

@@ -40,7 +40,7 @@ def open_source(files: Sequence[Found], request: Request) -> ParquetSource:
             footer = Footer.of(path)
             rows, sizes = footer.groups.T.tolist()
             if last != (last := (footer.layout, any(rows))):  # Most files are as the one before.
-                header = footer.metadata.schema.to_arrow_schema()
+                header = footer.header
                 schemas.setdefault(footer.layout[0], (len(schemas), footer.metadata.schema))
                 if headers.add(path, header, sum(rows)):
                     indexes += index_columns(header)

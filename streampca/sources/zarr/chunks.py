@@ -113,7 +113,7 @@ class Chunks:
                 cells.seek(skip * size // self.shape[0])
                 for block in blocks:
                     if cells.readinto(block.reshape(-1).view(np.uint8).data) < block.nbytes:
-                        break
+                        raise EOFError(f"its bytes do not fill a chunk of shape {self.shape}")
                     yield block, True
                 # Reading to the end checks the length, and any checksum.
                 if (cells.seek(size + 1) if is_packed else cells.seek(0, 2)) != size:
