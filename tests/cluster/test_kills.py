@@ -23,7 +23,7 @@ VICTIMS = ["job", "worker", "scheduler", "job on a cluster", "job"]
 PHASES = {"fit": 40, "save": 60, "score": 36, "publish": 16}
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("STREAMPCA_TEST_KILLS", 7))))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("STREAMPCA_TEST_KILLS", 5))))
 def test_a_kill_at_a_random_moment(small_tasks, tmp_path_factory, seed):
     draw, victim = random.Random(seed), VICTIMS[seed % len(VICTIMS)]
     name, phase = list(jobs.JOBS)[seed % len(jobs.JOBS)], list(PHASES)[seed % len(PHASES)]

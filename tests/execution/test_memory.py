@@ -85,10 +85,10 @@ def test_embeddings_in_row_groups_stay_within_the_plan():
 def test_ten_times_the_rows_take_the_same_memory():
     rows = noise(200_000, 100)
     run(write_npy("in/0.npy", rows), 8, "s.parquet")  # Compiling would raise the first peak.
-    few, _ = peak_and_plan("in", "s.parquet")
-    for number in range(1, 10):
-        write_npy(f"in/{number}.npy", rows)
-    many, _ = peak_and_plan("in", "s.parquet")
+    for number in range(1, 30):
+        Path(f"in/{number}.npy").hardlink_to("in/0.npy")
+    # Three files give each thread enough tasks for its allocator to settle.
+    few, many = (peak_and_plan(path, "s.parquet")[0] for path in ("in/[012].npy", "in"))
     assert many < 1.1 * few
 
 
@@ -192,6 +192,7 @@ def test_a_refusal_names_a_budget_that_suffices():
     [((10**6, 10**7), (1, 10**6), "10,000,000 features"), ((10**8, 4), (10**8, 4), "chunks")],
 )
 def test_a_job_that_cannot_fit_is_refused_before_reading(shape, chunks, message):
-    zarr.create_array("in.zarr", shape=shape, chunks=chunks, dtype="f4", fill_value=np.nan)
+    layout = {"shape": shape, "chunks": chunks, "compressors": zarr.codecs.GzipCodec()}
+    zarr.create_array("in.zarr", dtype="f4", fill_value=np.nan, **layout)
     with pytest.raises(Error, match=message):
         run("in.zarr", compute={"memory": "1GB"})

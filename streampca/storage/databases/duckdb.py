@@ -21,6 +21,7 @@ class Duckdb(Database):
     def __init__(self, settings: Sql, writes: bool) -> None:
         given = {key: value.get_secret_value() for key, value in settings.options.items()}
         self._connection: Any = duckdb.connect(settings.file or "", not writes, _SETTINGS | given)
+        self.execute("SET enable_progress_bar = false")  # It would draw on standard output.
         self.execute("BEGIN")
 
     def close(self) -> None:
