@@ -42,8 +42,7 @@ def launched(compute: Compute, folder: Path) -> Iterator[Cluster]:
         except (OSError, RuntimeError, ValueError, TypeError) as error:
             raise Error(
                 f"Cannot start workers through SLURM: {_last_lines(str(error))} Check "
-                "compute.slurm, "
-                "and that sbatch works here."
+                "compute.slurm, and that sbatch works here."
             ) from error
         log.info(f"SLURM jobs submitted: {jobs:,}. The work begins with the first to start.")
         yield Cluster(client, queue.refill)
@@ -123,8 +122,7 @@ class _Queue:
             raise Error(
                 f"The SLURM jobs end before their workers connect. The last one said: {said} Each "
                 f"node needs {sys.executable} with streampca, the folder {self._logs.parent}, and "
-                "a "
-                "route to this machine (see compute.slurm.interface)."
+                "a route to this machine (see compute.slurm.interface)."
             )
         for name in ended:
             del cluster.worker_spec[name]

@@ -119,8 +119,7 @@ def _check_alike(a: Shard, b: Shard, name_a: str, name_b: str) -> None:
     if a.share.of != b.share.of:
         raise Error(
             f"{name_a} is shard {a.share}, but {name_b} is shard {b.share}. Merge the shards of "
-            "one "
-            "array."
+            "one array."
         )
     if changed := [name for name in a.basis if a.basis[name] != b.basis.get(name)]:
         raise Error(
