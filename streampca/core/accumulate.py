@@ -9,11 +9,12 @@ from streampca.core import triangle as triangles
 from streampca.core.batch import Batch, check_finite
 from streampca.core.gaps import Gaps
 from streampca.core.moments import Means, Moments
-from streampca.core.native import compiled, syrk
+from streampca.core.native import compiled
 from streampca.core.sizes import RUN_TILES, tile_rows
 from streampca.core.sparse import Sparse
-from streampca.core.tiles import kernel_input
-from streampca.core.triangle import add_outer_products, add_strip
+from streampca.core.tile_products import MOST_FEATURES, Tile, collect, multiply, suits_columns
+from streampca.core.tiles import kernel_input, turned
+from streampca.core.triangle import add_outer_products
 from streampca.core.workspace import Array, Workspace
 
 _WAITING_CELLS = 1 << 17  # of the means that wait to be pooled
@@ -25,7 +26,8 @@ class Accumulator:
 
     A segment is some rows of one block and one group. Segments fill a tile, so that small files
     and small groups cost no more products than large ones. The products are taken in `dtype` and
-    summed in float64. With `imputes`, NaN is a missing cell; otherwise it is an error.
+    summed in float64; those of bytes are exact in float32. With `imputes`, NaN is a missing cell;
+    otherwise it is an error.
     """
 
     def __init__(
@@ -36,7 +38,8 @@ class Accumulator:
         self._workspace = workspace
         self._imputes = imputes
         self._capacity = tile_rows(n_features, self._dtype.itemsize)
-        self._filled, self._by_column = 0, False
+        self._tile: Tile | None = None
+        self._filled, self._by_column, self._is_exact = 0, False, False
         self._total: Moments | None = None
         self._count = 0
 
@@ -99,29 +102,38 @@ class Accumulator:
         self._exact, self._shifted = [Means.joined(self._exact).pooled(self._triangle)], []
         self._waiting = 0
 
-    def _buffers(self) -> tuple[Array, Array, Array, Array]:
-        m, array = self._n_features, self._workspace.array
-        shape = (m, self._capacity) if self._by_column else (self._capacity, m)
-        tile, product = array("tile", shape, self._dtype), array("product", (m, m), self._dtype)
-        return tile, product, self._triangle, self._audit
+    def _totals(self) -> tuple[Array, Array]:
+        """The triangle, and the audit or else a stand-in: only float32's rounding counts."""
+        rounds = self._dtype == np.float32 and not self._is_exact
+        return self._triangle, self._audit if rounds else np.zeros_like(self._audit)
 
     def _flush(self) -> None:
-        if self._filled:
-            _multiply(self._filled, self._by_column, *self._buffers())
-            self._filled = 0
+        if self._tile:
+            (cells, product, _), (triangle, audit) = self._tile, self._totals()
+            multiply(cells, self._by_column, self._filled, product, triangle, audit[1])
+            collect(self._by_column, product, triangle, audit[1])
+            self._tile, self._filled = None, 0
 
     def _add_tiled(self, batch: Batch, labels: list[str], group_edges: Array) -> Means:
-        cells, by_column = kernel_input(batch.rows, self._dtype, self._workspace)
-        if by_column != self._by_column:
+        n, m = batch.rows.shape
+        is_exact = batch.rows.itemsize == 1 and batch.weights is None and m <= MOST_FEATURES
+        dtype = np.dtype(np.float32) if is_exact else self._dtype
+        cells, given_by_column = kernel_input(batch.rows, dtype, self._workspace)
+        by_column = suits_columns(m, given_by_column)
+        if not self._tile or (by_column, is_exact) != (self._by_column, self._is_exact):
             self._flush()
-            self._by_column = by_column
-        n, capacity = len(batch.rows), self._capacity
+            self._by_column, self._is_exact = by_column, is_exact
+            self._tile = Tile.empty(m, dtype, by_column, self._workspace)
+        capacity = tile_rows(m, dtype.itemsize)
         edges = np.array(
             sorted({*group_edges.tolist(), *range(capacity - self._filled, n, capacity)})
         )
         starts, sums = edges[:-1], np.empty((len(edges) - 1, 2, self._n_features))
         given = _UNWEIGHTED if batch.weights is None else np.array(batch.weights, float)
-        _add_segments(cells, by_column, given, edges, sums, self._filled, *self._buffers())
+        manner = by_column != given_by_column, by_column, is_exact
+        _add_segments(
+            cells, *manner, given, edges, sums, self._filled, *self._tile, *self._totals()
+        )
         self._filled = (self._filled + n) % capacity
         weights = np.add.reduceat(given, starts) if len(given) else np.diff(edges) * 1.0
         sums[:, 1] /= weights[:, None]
@@ -151,56 +163,50 @@ class Accumulator:
 @compiled()
 def _add_segments(
     cells: Array,
+    turns: bool,
     by_column: bool,
+    is_exact: bool,
     weights: Array,
     edges: Array,
     sums: Array,
     filled: int,
     tile: Array,
     product: Array,
+    spare: Array,
     triangle: Array,
     audit: Array,
 ) -> None:
     """Put each segment's y = x − shift in the tile, and record its shift and Σwy."""
-    m = len(product)
+    m = audit.shape[1]
     shift, squares = np.empty(m, cells.dtype), np.empty(m)
     for index in range(len(edges) - 1):
         start, n = edges[index], edges[index + 1] - edges[index]
         total, own = sums[index, 1], weights[start : start + n]
+        rows, start = (
+            (turned(cells, by_column, start, n, spare) if turns else cells),
+            start * (not turns),
+        )
 
         # The mean of an eighth of the segment is near enough: at worst the squares grow
         # eightfold. Measuring it from the first row keeps a constant feature exactly zero.
         for j in range(m):
-            shift[j] = cells[j, start] if by_column else cells[start, j]
+            shift[j] = rows[j, start] if by_column else rows[start, j]
         few = n if len(own) or n < 64 else (n + 7) // 8
-        _shift(cells, by_column, start, few, shift, tile, filled, total, squares)
+        _shift(rows, by_column, start, few, shift, tile, filled, total, squares)
         weight = _weigh(tile, by_column, filled, own, total, squares) if len(own) else few
         for j in range(m):
-            shift[j] += total[j] / weight
+            shift[j] += np.rint(total[j] / weight) if is_exact else total[j] / weight
             sums[index, 0, j] = shift[j]
 
-        _shift(cells, by_column, start, n, shift, tile, filled, total, squares)
+        _shift(rows, by_column, start, n, shift, tile, filled, total, squares)
         if len(own):
             _weigh(tile, by_column, filled, own, total, squares)
-        if tile.itemsize == 4:
-            for j in range(m):
-                audit[0, j] += squares[j]
+        for j in range(m):
+            audit[0, j] += squares[j]
         filled += n
-        if filled * m == tile.size:
-            _multiply(filled, by_column, tile, product, triangle, audit)
+        if filled == tile.shape[1 if by_column else 0]:
+            multiply(tile, by_column, filled, product, triangle, audit[1])
             filled = 0
-
-
-@compiled()
-def _multiply(
-    n: int, by_column: bool, tile: Array, product: Array, triangle: Array, audit: Array
-) -> None:
-    """Add the products of the tile's first n rows to `triangle`."""
-    syrk(tile, by_column, n, product)
-    add_strip(triangle, product, 0, 1.0)
-    if tile.itemsize == 4:
-        for j in range(len(product)):
-            audit[1, j] += product[j, j]
 
 
 @compiled(reorder_sums=True)
@@ -246,7 +252,7 @@ def _weigh(
         weight += weights[i]
     total[:], squares[:] = 0.0, 0.0
     if by_column:
-        for j in range(len(tile)):
+        for j in range(len(total)):
             column_total = column_squares = 0.0
             for i in range(len(roots)):
                 tile[j, at + np.uint64(i)] = y = tile[j, at + np.uint64(i)] * roots[i]

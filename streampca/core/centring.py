@@ -123,17 +123,17 @@ def center(
     gain: Array,
     y: Array,
 ) -> None:
-    """Fill the tile `y` from row `start` on."""
+    """Fill the tile `y` from row `start` on. `places` are those of the tile's rows."""
     first = np.uint64(start)
     if not by_column:
         for i in range(len(y)):
-            g = np.uint64(places[start + i] if len(places) else 0)
+            g = np.uint64(places[i] if len(places) else 0)
             for j in range(len(gain)):
                 y[i, j] = ((cells[first + np.uint64(i), j] - high[g, j]) - low[g, j]) * gain[j]
     elif len(places):
         for j in range(len(gain)):
             for i in range(y.shape[1]):
-                g = np.uint64(places[start + i])
+                g = np.uint64(places[i])
                 y[j, i] = ((cells[j, first + np.uint64(i)] - high[g, j]) - low[g, j]) * gain[j]
     else:
         for j in range(len(gain)):

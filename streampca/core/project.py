@@ -11,11 +11,13 @@ from streampca.core.centring import Centring, center, of_rows
 from streampca.core.native import compiled
 from streampca.core.sizes import projected_rows
 from streampca.core.sparse_products import times
-from streampca.core.tiles import kernel_input, shaped
+from streampca.core.tiles import kernel_input, shaped, turn, turned
 from streampca.core.workspace import Array, Workspace
 
 # Squares summed in the rows' own precision, before they join a float64 total.
 _RUN = 1024
+# Loops along shorter rows do not fill the vector registers, so it pays to turn enough of them.
+_TURNED_BYTES, _TURNED_ROWS = 400, 32
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,12 +53,22 @@ def project(batch: Batch, projection: Projection, direct: bool, workspace: Works
     step = max(min(projected_rows(m, d, dtype.itemsize), n), 1)
     scores = workspace.array("scores", (d, n) if by_column else (n, d), dtype)
     sums = workspace.array("sums", (3, n), dtype)
+    turns = not by_column and m * dtype.itemsize <= _TURNED_BYTES and n >= _TURNED_ROWS
     _project_tiles(
-        *(cells, by_column, centring.places(batch), centring.high, centring.low, centring.gain),
+        *(
+            cells,
+            turns,
+            by_column or turns,
+            centring.places(batch),
+            centring.high,
+            centring.low,
+            centring.gain,
+        ),
         *(projection.basis, projection.inverse_variances, projection.whitening),
         workspace.array("tile", (step * m,), dtype),
         workspace.array("tile scores", (step * d,), dtype),
-        workspace.array("tile fitted", (step * m if direct else 0,), dtype),
+        workspace.array("turned", (step * m if direct or turns else 0,), dtype),
+        direct,
         scores,
         sums,
     )
@@ -78,6 +90,7 @@ def project_sparse(batch: Batch, projection: Projection) -> Projected:
 @compiled()
 def _project_tiles(
     cells: Array,
+    turns: bool,
     by_column: bool,
     places: Array,
     high: Array,
@@ -88,7 +101,8 @@ def _project_tiles(
     whitening: Array,
     y_buffer: Array,
     t_buffer: Array,
-    fitted_buffer: Array,
+    spare: Array,
+    direct: bool,
     scores: Array,
     sums: Array,
 ) -> None:
@@ -99,21 +113,27 @@ def _project_tiles(
         span = slice(start, start + n)
         energy, q, t2 = sums[0, span], sums[1, span], sums[2, span]
         y, t = shaped(y_buffer, n, m, by_column), shaped(t_buffer, n, d, by_column)
-        center(cells, by_column, start, places, high, low, gain, y)
+        rows = turned(cells, by_column, start, n, spare) if turns else cells
+        center(rows, by_column, 0 if turns else start, places[span], high, low, gain, y)
         _squared_lengths(y, by_column, energy)
         if by_column:
             np.dot(basis.T, y, t)
         else:
             np.dot(y, basis, t)
-        _emit(t, by_column, start, inverse_variances, whitening, scores, q, t2)
-        if len(fitted_buffer):
-            fitted = shaped(fitted_buffer, n, m, by_column)
+        if turns:
+            emitted = shaped(spare, n, d, by_column)
+            _emit(t, by_column, 0, inverse_variances, whitening, emitted, q, t2)
+            turn(emitted[0:, 0:], scores[span, 0:])
+        else:
+            _emit(t, by_column, start, inverse_variances, whitening, scores, q, t2)
+        if direct:
+            fitted = shaped(spare, n, m, by_column)
             if by_column:
                 np.dot(basis, t, fitted)
             else:
                 np.dot(t, basis.T, fitted)
             for cell in range(n * m):
-                y_buffer[cell] -= fitted_buffer[cell]
+                y_buffer[cell] -= spare[cell]
             _squared_lengths(y, by_column, q)
         else:
             for i in range(n):

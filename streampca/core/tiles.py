@@ -1,13 +1,15 @@
-"""How rows are handed to the kernels: in their own layout, a cache-sized tile at a time."""
+"""How rows are handed to the kernels: a cache-sized tile at a time, by row or by column."""
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from streampca.core.native import compiled
+from streampca.core.simd import turn_eight, turn_four
 from streampca.core.workspace import Array, Workspace
 
-_FEW_FEATURES, _MANY_ROWS, _STRIP = 20, 4096, 128
-_FLOATS = np.dtype(np.float32), np.dtype(np.float64)
+
+def is_by_column(rows: Array) -> bool:
+    return abs(rows.strides[0]) < abs(rows.strides[1])
 
 
 def kernel_input(rows: Array, dtype: DTypeLike, workspace: Workspace) -> tuple[Array, bool]:
@@ -15,15 +17,9 @@ def kernel_input(rows: Array, dtype: DTypeLike, workspace: Workspace) -> tuple[A
 
     Cells by column have the shape (n_features, n_samples).
     """
-    by_column = abs(rows.strides[0]) < abs(rows.strides[1])
+    by_column = is_by_column(rows)
     cells = rows.T if by_column else rows.view()
-    if not by_column and rows.shape[1] < _FEW_FEATURES and len(rows) >= _MANY_ROWS:
-        # Loops over so few features do not vectorize, so it pays to turn the block.
-        cells = cells if cells.dtype in _FLOATS and cells.flags.aligned else cells.astype(dtype)
-        (cells := np.ascontiguousarray(cells).view()).flags.writeable = False
-        _turn(cells, cells := workspace.array("converted", rows.shape[::-1], dtype))
-        by_column = True
-    elif cells.dtype != dtype or not (cells.flags.c_contiguous and cells.flags.aligned):
+    if cells.dtype != dtype or not (cells.flags.c_contiguous and cells.flags.aligned):
         converted = workspace.array("converted", cells.shape, dtype)
         np.copyto(converted, cells, casting="unsafe")
         cells = converted
@@ -33,11 +29,33 @@ def kernel_input(rows: Array, dtype: DTypeLike, workspace: Workspace) -> tuple[A
 
 
 @compiled()
-def _turn(rows: Array, columns: Array) -> None:
-    for low in range(0, len(rows), _STRIP):
-        for j in range(len(columns)):
-            for i in range(low, min(low + _STRIP, len(rows))):
-                columns[j, np.uint64(i)] = rows[np.uint64(i), j]
+def turned(cells: Array, to_columns: bool, start: int, n: int, buffer: Array) -> Array:
+    """Return n rows from `start` on, in the other layout, as a tile in a flat buffer."""
+    tile = shaped(buffer, n, cells.shape[1 if to_columns else 0], to_columns)
+    turn(cells[start : start + n, 0:] if to_columns else cells[0:, start : start + n], tile[0:, 0:])
+    return tile
+
+
+@compiled()
+def turn(source: Array, target: Array) -> None:
+    """Transpose, in squares. The last ones overlap their neighbours."""
+    height, width = source.shape
+    size = 8 if min(height, width) >= 8 else 4
+    if min(height, width) >= size:
+        for top in range(0, height, size):
+            for left in range(0, width, size):
+                if size == 8:
+                    turn_eight(source, min(top, height - 8), min(left, width - 8), target)
+                else:
+                    turn_four(source, min(top, height - 4), min(left, width - 4), target)
+    elif height < width:
+        for i in range(height):
+            for j in range(width):
+                target[j, i] = source[i, j]
+    else:
+        for j in range(width):
+            for i in range(height):
+                target[j, i] = source[i, j]
 
 
 @compiled()

@@ -7,6 +7,7 @@ import numpy as np
 from streampca.core import eigen, krylov, sample
 from streampca.core.digest import WORST
 from streampca.core.sizes import RUN_TILES, block_rows, panel_width, tile_rows
+from streampca.core.tile_products import Tile
 from streampca.execution.budget import Demand
 from streampca.sources.base import Request, Source
 from streampca.storage.locations import is_remote
@@ -189,7 +190,7 @@ class Footprint:
     def _accumulating(order: int, dtype: np.dtype, rows: int) -> int:
         tile = tile_rows(order, dtype.itemsize)
         earlier_runs = 8 * order * order * (rows >= RUN_TILES * tile)
-        return dtype.itemsize * order * (tile + order) + earlier_runs + _POOLING_BYTES
+        return Tile.most_bytes(order, dtype.itemsize) + earlier_runs + _POOLING_BYTES
 
     def _margin_bytes(self, groups: int) -> int:
         return 8 * self.n_features * (12 + 7 * groups)
