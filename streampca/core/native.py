@@ -18,15 +18,26 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 
-def compiled(*, reorder_sums: bool = False) -> Callable[[Callable[P, R]], Callable[P, R]]:
+def compiled(
+    *, reorder_sums: bool = False, allocates: bool = True, inline: bool = False
+) -> Callable[[Callable[P, R]], Callable[P, R]]:
     """Compile a function that runs without the GIL, caching the machine code on disk.
 
     `reorder_sums` lets the compiler vectorize a reduction. NaN and infinity keep their meaning.
+    One that never `allocates` or returns an array need not count references to any, which
+    takes most of a short call.
     """
     fastmath = {"reassoc", "contract"} if reorder_sums else False
 
     def decorate(function: Callable[P, R]) -> Callable[P, R]:
-        kernel = numba.njit(function, nogil=True, fastmath=fastmath, error_model="numpy")
+        kernel = numba.njit(
+            function,
+            nogil=True,
+            fastmath=fastmath,
+            error_model="numpy",
+            _nrt=allocates,
+            forceinline=inline,
+        )
         with suppress(RuntimeError):  # Nowhere is writable: each process compiles for itself.
             kernel.enable_caching()
         return cast(Callable[P, R], kernel)

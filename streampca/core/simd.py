@@ -1,6 +1,6 @@
-"""The steps that need whole vector registers, which Numba's own vectorizer cannot arrange.
+"""The steps that Numba cannot arrange by itself, most of them in whole vector registers.
 
-They are spelt in LLVM's portable vectors, and check no bounds. Each row of a matrix given to
+They are spelt in LLVM's portable instructions, and check no bounds. Each row of a matrix given to
 them must be contiguous.
 """
 
@@ -178,5 +178,18 @@ def _patching(write: Callable[..., None]) -> Callable[..., None]:
     return step
 
 
+def _fused(_: Any, a: Any, b: Any, c: Any) -> Any:
+    """a·b + c, rounded once."""
+    return numba.float64(*[numba.float64] * 3), lambda _, builder, __, given: builder.fma(*given)
+
+
+def _trailing_zeros(_: Any, word: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, given: Sequence[Any]) -> Any:
+        return builder.cttz(given[0], ir.IntType(1)(0))
+
+    return numba.uint64(numba.uint64), generate
+
+
+fused, trailing_zeros = intrinsic(_fused), intrinsic(_trailing_zeros)
 add_row_patch, add_column_patch = _patching(_row_patch), _patching(_column_patch)
 turn_eight, turn_four = _turning(8), _turning(4)

@@ -81,7 +81,7 @@ class Watcher:
     ) -> None:
         watch, n = self._watch, len(batch.rows)
         if watch.gates:
-            own = self._partitions.setdefault(gate_name(partition), Counter())
+            own = self._partitions.setdefault(partition.gate_name, Counter())
             own.update(counts, rows=n)
         if watch.ruler and self._digest:
             total = max(watch.rows, self._rows + n)
@@ -163,12 +163,6 @@ class Watcher:
                 which.tolist(), features.tolist(), shares.tolist(), strict=True
             )
         ]
-
-
-def gate_name(partition: Partition) -> str:
-    """The files in a key=value folder are one partition, and any other file is its own."""
-    folder = partition.path.parent
-    return str(folder) if "=" in folder.name else partition.name
 
 
 def _trimmed(counts: Counter[str]) -> Counter[str]:

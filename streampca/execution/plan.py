@@ -190,7 +190,7 @@ def _is_bound_by_python(source: Source, footprint: Footprint) -> bool:
     files = source.partitions
     is_tiny = source.rows * footprint.row_bytes < _TINY_BYTES * len(files)
     is_light = is_tiny and footprint.n_features <= _FEW_FEATURES  # Else the products take longer.
-    return is_light and not (source.slow or is_remote(files[0].path))
+    return is_light and not (source.slow or source.reads_together or is_remote(files[0].path))
 
 
 def _in_processes(budget: Budget, stages: list[Demand]) -> Budget:

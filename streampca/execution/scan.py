@@ -52,7 +52,8 @@ class Part:
         self, fitting: bool = False, with_keys: bool = False
     ) -> Iterator[tuple[Span, Prepared]]:
         reported, tally = 0, self.tally
-        for span in self.task.spans:
+        gated = not fitting and self.reader.request.job.monitor.has_gates
+        for span in self.reader.joined(self.task.spans, gated):
             for prepared in self.reader.batches(span, self.workspace, tally, fitting, with_keys):
                 yield span, prepared
                 self.worker.advance(tally["rows_read"] - reported)

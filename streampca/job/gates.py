@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from typing import Any
 
 from streampca.errors import listing
-from streampca.execution.findings import gate_name
 from streampca.settings import Job, Monitor
 from streampca.sources.base import Source
 from streampca.sources.preparation import missing_cells
@@ -18,7 +17,7 @@ def tripped(job: Job, source: Source, counts: dict[str, Counter[str]]) -> Iterat
     monitor, has_selection = job.monitor, bool(job.input.select)
     sizes = Counter[str](dict.fromkeys(map(str, source.schema.empty), 0))
     for partition in source.partitions:
-        sizes[gate_name(partition)] += partition.rows
+        sizes[partition.gate_name] += partition.rows
     for name, size in (sizes or {"The input": 0}).items():
         if name in counts:
             yield from _of_partition(monitor, name, counts[name], source)

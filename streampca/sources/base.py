@@ -1,7 +1,7 @@
 """What every source offers: a schema, partitions, and their rows as a stream of blocks."""
 
 import json
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -110,6 +110,8 @@ class Schema:
     def of_labels(self, names: Sequence[str]) -> "pa.Schema | None":
         if not names or not self.labels:
             return None
+        if list(names) == self.labels.names:
+            return self.labels
         import pyarrow as pa
 
         return pa.schema(map(self.labels.field, names))
@@ -127,6 +129,17 @@ class Partition:
     @property
     def name(self) -> str:
         return str(self.path)
+
+    @property
+    def gate_name(self) -> str:
+        """To the gates, the files in a key=value folder are one, and any other file is its own."""
+        folder = self.path.parent
+        return str(folder) if "=" in folder.name else self.name
+
+    @property
+    def kind(self) -> Hashable:
+        """Only partitions of one kind are joined."""
+        return locations.is_remote(self.path)
 
     def check_unchanged(self) -> None:
         check_unchanged(self.path, self.fingerprint)
@@ -163,7 +176,9 @@ class Block:
     def split(self, most: int) -> Iterator[Self]:
         """Yield near-equal views of at most `most` rows."""
         n = len(self.rows)
-        parts = -(-n // most)
+        if (parts := -(-n // most)) == 1:
+            yield self
+            return
         for part in range(parts):
             low, high = n * part // parts, n * (part + 1) // parts
             yield replace(
@@ -210,6 +225,16 @@ class Source:
     def read_bytes(self) -> int:
         """The most memory that one `read` holds at a time."""
         raise NotImplementedError
+
+    @property
+    def joined_rows(self) -> int:
+        """If `read` takes `Joined` partitions, the most rows that one may have."""
+        return 0
+
+    @property
+    def reads_together(self) -> bool:
+        """Whether it reads joined files in compiled code, and not one by one."""
+        return False
 
     def spans(self, rows: int) -> Iterator[Span]:
         """Cut all partitions, in order, into spans as near to `rows` long as storage allows."""

@@ -1,11 +1,11 @@
 """NumPy's .npy files, in either memory order."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from tokenize import TokenError
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.lib import format as npy_format
@@ -22,8 +22,9 @@ from streampca.sources.base import (
     Span,
     fingerprint,
 )
+from streampca.sources.joining import Joined, most_joined, one_by_one
 from streampca.sources.paths import Found
-from streampca.storage.locations import open_file
+from streampca.storage.locations import each_file, open_file
 from streampca.storage.stamps import npy_stamp
 
 # A column-major file takes one read for each feature, so its blocks are made taller.
@@ -37,6 +38,10 @@ class NpyFile(Partition):
     by_column: bool
     offset: int  # where the cells begin
     model_id: str | None
+
+    @property
+    def kind(self) -> Hashable:
+        return self.dtype
 
     @property
     def block_rows(self) -> int:
@@ -53,18 +58,25 @@ class NpySource(Source):
     @property
     def read_bytes(self) -> int:
         cells = (min(file.block_rows, file.rows) * file.dtype.itemsize for file in self.partitions)
-        return max(cells, default=0) * len(self.schema.features)
+        return (max(cells, default=0) + 8 * most_joined(self)) * len(self.schema.features)
+
+    @property
+    def joined_rows(self) -> int:
+        return block_rows(len(self.schema.features), self.schema.dtype.itemsize)
 
     def read(self, span: Span, workspace: Workspace, labels: Sequence[str]) -> Iterator[Block]:
         npy, m = span.partition, len(self.schema.features)
+        if isinstance(npy, Joined):
+            yield one_by_one(self, npy, cast(NpyFile, npy.members[0]).dtype, workspace, labels)
+            return
         assert isinstance(npy, NpyFile)
-        # Features are numbered in row-major order, however the file stores them.
-        stored = np.arange(m).reshape(npy.row_shape, order="F").ravel().tolist()
         with reading(npy.path, EOFError), open_file(npy.path) as file:
             for start in range(span.start, span.stop, npy.block_rows):
                 shape = min(npy.block_rows, span.stop - start), m
                 rows = workspace.array("block", shape, npy.dtype, npy.by_column)
                 if npy.by_column:
+                    # Features are numbered in row-major order, however the file stores them.
+                    stored = np.arange(m).reshape(npy.row_shape, order="F").ravel().tolist()
                     for column, place in zip(rows.T, stored, strict=True):
                         _fill(column, file, npy.offset + (place * npy.rows + start) * rows.itemsize)
                 else:
@@ -74,7 +86,7 @@ class NpySource(Source):
 
 def open_source(files: Sequence[Found], request: Request) -> NpySource:
     refuse_table_settings(request, "a .npy file")
-    partitions = [_describe(file.path) for file in files]
+    partitions = list(each_file(_describe, [file.path for file in files], files[0].path))
     schema = array_schema([Shape(npy.path, npy.row_shape, npy.dtype) for npy in partitions])
     model_ids = frozenset(npy.model_id for npy in partitions if npy.model_id)
     return NpySource(replace(schema, model_ids=model_ids), partitions)

@@ -4,11 +4,12 @@ import glob
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import unquote
 
-from natsort import natsorted
+from natsort import natsort_keygen
 
 from streampca.errors import Error, listing, reading, suggestion
 from streampca.storage.locations import children, is_remote, locate, open_file, real_names, store_of
@@ -86,7 +87,8 @@ def _expand(location: str) -> list[Found]:
             if not matches:
                 raise Error(_absent(location, root, pattern))
         sets = dict(each for match in matches for each in _walk(match, match.is_dir()))
-        paths = natsorted(sets, key=lambda each: each.parts)
+        rank = cache(natsort_keygen())  # The files share most of their folders.
+        paths = sorted(sets, key=lambda each: tuple(map(rank, each.parts)))
         formats = ["zarr" if sets[each] else _format(each) for each in paths]
         if not any(formats):  # Beside other data, a README.txt is no table.
             formats = ["csv" if _suffix(each) in _MAYBE_TEXT else None for each in paths]
@@ -94,7 +96,11 @@ def _expand(location: str) -> list[Found]:
         held = f"only {listing(each.name for each in paths)}" if paths else "no files"
         problem = "is in no known format" if paths == [path] else f"holds {held}"
         raise Error(f"{location} {problem}; {_READABLE}. Check input.path.")
-    return [Found(each, kind, _hive(each, root)) for each, kind in zip(paths, formats, strict=True)]
+    has_keys = any("=" in str(each) for each in paths)
+    return [
+        Found(each, kind, _hive(each, root) if has_keys else {})
+        for each, kind in zip(paths, formats, strict=True)
+    ]
 
 
 def _glob(root: Path, pattern: Sequence[str]) -> Iterator[list[str]]:

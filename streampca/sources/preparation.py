@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -16,6 +16,7 @@ from streampca.core.sparse import Sparse
 from streampca.core.workspace import Array, Workspace
 from streampca.errors import Error
 from streampca.sources.base import Block, Request, Source, Span
+from streampca.sources.joining import Joined, joined
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -38,6 +39,12 @@ class Reader:
     source: Source
     request: Request
     block_rows: int
+
+    def joined(self, spans: Sequence[Span], gated: bool) -> Iterable[Span]:
+        """The same rows with small files joined: if `gated`, only those that share their gates."""
+        if not (rows := self.source.joined_rows):
+            return spans
+        return joined(spans, rows, lambda each: (each.kind, gated and each.gate_name))
 
     def batches(
         self, span: Span, workspace: Workspace, tally: Counter[str], fitting: bool, with_keys: bool
@@ -70,6 +77,8 @@ class Reader:
             raise self._error(bad, span, int(positions[bad.row])) from None
 
     def _error(self, bad: BadRow, span: Span, row: int) -> Error:
+        if isinstance(span.partition, Joined):
+            span, row = span.partition.located(row)
         return bad.error(self.source.place(span, row), self.source.schema.features)
 
     def _prepared(

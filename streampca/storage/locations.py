@@ -5,18 +5,23 @@ import math
 import os
 import shutil
 import tempfile
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from datetime import datetime
 from functools import cache
 from pathlib import Path
-from typing import IO, Any, cast
+from typing import IO, Any, TypeVar, cast
 from uuid import uuid4
 
 from streampca.errors import Error, writing_scratch
 
 # An upload has at most 10,000 parts of at least 5 MiB. The default buffer is ten times that.
 _LEAST_PART, _MOST_PARTS = 5 << 20, 9_000
+_REQUESTS = 10  # as many connections as an S3 client keeps
+
+Item = TypeVar("Item")
+T = TypeVar("T")
 
 
 def locate(location: str | Path, follow_links: bool = False) -> Path:
@@ -72,6 +77,16 @@ def open_file(path: Path, mode: str = "rb", size: int = 0, ahead: bool = False) 
         key, mode, block_size=part, cache_type="readahead" if ahead else "none"
     )
     return file
+
+
+def each_file(work: Callable[[Item], T], items: Sequence[Item], where: Path) -> Iterator[T]:
+    """Yield `work` for each of some files, in order. If `where` is remote, their waits overlap."""
+    if not is_remote(where):
+        yield from map(work, items)
+        return
+    with ThreadPoolExecutor(_REQUESTS) as threads:
+        for low in range(0, len(items), 4 * _REQUESTS):  # So that few results wait.
+            yield from threads.map(work, items[low : low + 4 * _REQUESTS])
 
 
 @contextmanager

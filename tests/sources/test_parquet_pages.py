@@ -19,7 +19,8 @@ from streampca.core.workspace import Workspace
 from streampca.job.job_file import read_job
 from streampca.sources import open_source
 from streampca.sources.base import Request
-from streampca.sources.parquet import codecs, direct, opening
+from streampca.sources.binary import SLACK
+from streampca.sources.parquet import codecs, opening
 from streampca.sources.parquet import source as parquet
 from streampca.sources.paths import find_inputs
 from tests.support import run
@@ -98,8 +99,7 @@ TABLES = {
 def _short_bands(monkeypatch):
     monkeypatch.setattr(parquet.ParquetSource, "_batch_rows", 1_100)
     monkeypatch.setattr(parquet.ParquetSource, "_band_rows", 2_500)
-    monkeypatch.setattr(opening, "_MANY_FILES", 0)
-    monkeypatch.setattr(direct, "_SMALL_PAGE", 0)
+    monkeypatch.setattr(opening, "_MANY_GROUPS", 0)
 
 
 @pytest.mark.parametrize("writer", WRITERS)
@@ -147,8 +147,8 @@ def test_a_damaged_file_gives_an_error_or_what_arrow_reads(name, writer):
 def test_snappy(pieces):
     text = b"".join(piece * times for piece, times in pieces)
     packed = pa.compress(text, "snappy", asbytes=True)
-    data = np.frombuffer(packed + bytes(codecs.SLACK), np.uint8).copy()
-    out = np.zeros(len(text) + codecs.SLACK, np.uint8)
+    data = np.frombuffer(packed + bytes(SLACK), np.uint8).copy()
+    out = np.zeros(len(text) + SLACK, np.uint8)
     assert codecs.unsnap(data, 0, len(packed), out, 0, len(text))
     assert out[: len(text)].tobytes() == text
     assert not codecs.unsnap(data, 0, len(packed) - 1, out, 0, len(text)) or not text

@@ -1,4 +1,4 @@
-"""Three ways for Arrow to decode row groups into the same batches, at different costs in memory."""
+"""Three ways for Arrow to decode all of a footer's row groups into the same batches."""
 
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -15,10 +15,9 @@ _MOST_SPOOLS = 64
 _CELLS_PER_CALL = 1 << 17  # Short columns are read several at once, as a call costs too.
 
 
-def whole(
-    file: pq.ParquetFile, groups: Sequence[int], names: Sequence[str], size: int
-) -> Iterator[pa.RecordBatch]:
+def whole(file: pq.ParquetFile, names: Sequence[str], size: int) -> Iterator[pa.RecordBatch]:
     """Hold all the rows. The fastest, as each column reuses the last one's warm buffers."""
+    groups = range(file.num_row_groups)
     rows = sum(file.metadata.row_group(group).num_rows for group in groups)
     step = max(_CELLS_PER_CALL // rows, 1)
     columns = []
@@ -27,17 +26,14 @@ def whole(
     yield from pa.table(columns, names=list(names)).combine_chunks().to_batches(size)
 
 
-def streamed(
-    file: pq.ParquetFile, groups: Sequence[int], names: Sequence[str], size: int
-) -> Iterator[pa.RecordBatch]:
+def streamed(file: pq.ParquetFile, names: Sequence[str], size: int) -> Iterator[pa.RecordBatch]:
     """Hold a page and a dictionary for every column."""
-    for batch in file.iter_batches(size, groups, names, use_threads=False):
+    for batch in file.iter_batches(size, columns=names, use_threads=False):
         yield batch.select(names)
 
 
 def spooled(
     file: pq.ParquetFile,
-    groups: Sequence[int],
     names: Sequence[str],
     size: int,
     scratch: str | None,
@@ -52,7 +48,7 @@ def spooled(
                 spool = stack.enter_context(tempfile.TemporaryFile(dir=scratch))
             schema = pa.schema(map(file.schema_arrow.field, some))
             writer = pa.ipc.new_stream(spool, schema)
-            for batch in streamed(file, groups, some, size):
+            for batch in streamed(file, some, size):
                 with writing_scratch(scratch):
                     writer.write_batch(batch)
                     spool.flush()

@@ -1,32 +1,17 @@
 """Snappy, and Parquet's runs of small numbers, decoded without the GIL into a caller's buffer.
 
-Nothing in the input is trusted. Every buffer has `SLACK` spare bytes, for eight-byte moves.
+Nothing in the input is trusted.
 """
 
 import numpy as np
-from numpy.lib.stride_tricks import as_strided
 
 from streampca.core.native import compiled
 from streampca.core.workspace import Array
-from streampca.sources.parquet.thrift import varint, wide
-
-SLACK = 32
-_U = np.uint64  # Unsigned indexes spare the checks that stop vectorizing.
+from streampca.sources.binary import copy, unsigned, wide, words
+from streampca.sources.parquet.thrift import varint
 
 
-@compiled()
-def words(data: Array) -> Array:
-    """The eight bytes that begin at each byte."""
-    return as_strided(data[:8].view(np.uint64), (len(data) - 7,), (1,))
-
-
-@compiled()
-def copy(source: Array, target: Array) -> None:
-    for i in range(len(target)):
-        target[_U(i)] = source[_U(i)]
-
-
-@compiled()
+@compiled(allocates=False)
 def unsnap(data: Array, at: int, end: int, out: Array, done: int, last: int) -> bool:
     """Decompress data[at:end], and return whether that filled exactly out[done:last]."""
     size, at = varint(data, at, end)
@@ -34,7 +19,7 @@ def unsnap(data: Array, at: int, end: int, out: Array, done: int, last: int) -> 
         return False
     given, made, first = words(data), words(out), done
     while at < end:
-        word = wide(given[_U(at)])
+        word = wide(given[unsigned(at)])
         kind, size, offset = word & 3, (word >> 2 & 63) + 1, 0
         extra = max(size - 60, 0) if kind == 0 else 1 << (kind - 1)
         number = word >> 8 & ((1 << 8 * extra) - 1)
@@ -49,24 +34,27 @@ def unsnap(data: Array, at: int, end: int, out: Array, done: int, last: int) -> 
             return False
         if kind == 0:
             if size <= 16:
-                made[_U(done)], made[_U(done + 8)] = given[_U(at)], given[_U(at + 8)]
+                made[unsigned(done)], made[unsigned(done + 8)] = (
+                    given[unsigned(at)],
+                    given[unsigned(at + 8)],
+                )
             else:
                 copy(data[at : at + size], out[done : done + size])
             at += size
         elif offset >= 8:
             for i in range(done, done + size, 8):
-                made[_U(i)] = made[_U(i - offset)]
+                made[unsigned(i)] = made[unsigned(i - offset)]
         else:
             for i in range(done, done + size):
-                out[_U(i)] = out[_U(i - offset)]
+                out[unsigned(i)] = out[unsigned(i - offset)]
         done += size
     return at == end and done == last
 
 
-@compiled()
+@compiled(allocates=False)
 def unpack(data: Array, at: int, end: int, bits: int, out: Array) -> bool:
     """Fill `out` from runs that either repeat one number or pack many, in so many `bits` each."""
-    given, mask, done = words(data), _U((1 << bits) - 1), 0
+    given, mask, done = words(data), unsigned((1 << bits) - 1), 0
     while done < len(out):
         head, at = varint(data, at, end)
         if not 1 < head < 1 << 32:
@@ -83,8 +71,8 @@ def unpack(data: Array, at: int, end: int, bits: int, out: Array) -> bool:
                 copy(data[at : at + 2 * n].view(np.uint16), run)
             else:
                 for i in range(n):
-                    bit = _U(8 * at + i * bits)
-                    run[_U(i)] = given[bit >> _U(3)] >> (bit & _U(7)) & mask
+                    bit = unsigned(8 * at + i * bits)
+                    run[unsigned(i)] = given[bit >> unsigned(3)] >> (bit & unsigned(7)) & mask
             at += (head >> 1) * bits
         done += n
     return True

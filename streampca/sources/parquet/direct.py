@@ -1,137 +1,129 @@
-"""Decoding a local file's features straight into reused blocks, in about half of Arrow's time.
+"""Decoding plain numbers straight into reused blocks, in about half of Arrow's time.
 
-This covers columns of plain numbers, or one column of full lists of them.
+Each generator stops early at what it cannot decode, and leaves the rest to Arrow.
 """
 
-import json
-import os
 import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Self
+from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
+import zstandard
 
-from streampca.core.schema import Column
 from streampca.core.workspace import Array, Workspace
-from streampca.sources.parquet import footer, pages
-from streampca.sources.parquet.codecs import unsnap
+from streampca.sources.binary import SLACK
+from streampca.sources.parquet import pages
 from streampca.sources.parquet.footer import Footer
-from streampca.sources.parquet.pages import CHECKSUM, CHUNK, CODEC, COUNT, ENCODING, FIRST, SIZE
+from streampca.sources.parquet.leaves import Layout, Leaves
+from streampca.sources.parquet.pages import (
+    CHECKSUM,
+    CHUNK,
+    CODEC,
+    COUNT,
+    ENCODING,
+    FIRST,
+    LEVELS,
+    SIZE,
+    START,
+    STORED,
+    ZSTD,
+    Bytes,
+)
 from streampca.sources.parquet.thrift import ABSENT
 
-_TYPES = {"INT32": pages.INT32, "INT64": pages.INT64, "FLOAT": pages.FLOAT, "DOUBLE": pages.DOUBLE}
-_CODECS = {pages.UNCOMPRESSED, pages.SNAPPY, pages.ZSTD}
-_SMALL_PAGE = 16 << 10  # Python's time for each would outweigh the gain.
+_GROUP_BYTES = 256 << 10  # of the small pages that share a call from Python
+_NULL = np.array(np.nan).view(np.int64)
 
 
-@dataclass(frozen=True, eq=False)
-class Leaves:
-    """Where files of one schema keep the features."""
+@dataclass(frozen=True)
+class Decoder:
+    """Reads the row groups of a footer in blocks of `size` rows, a band at a time."""
 
-    numbers: Array  # of their columns, rising
-    facts: Array  # for each: its place among the features, its type, and its definition level
-    width: int  # of a list, or 0
+    layout: Layout
+    footer: Footer
+    content: int | Array  # an open file; or files end to end, and `SLACK` spare bytes
+    extents: Array  # (n_groups, 2), or one for all: where a group's file begins and ends there
+    bands: range
+    size: int
+    workspace: Workspace
 
-    @classmethod
-    def of(cls, schema: pq.ParquetSchema, columns: Sequence[Column]) -> Self | None:
-        """None unless the kernels can decode them."""
-        [first, *others], found = columns, []
-        if any(column.shape for column in others) or len(first.shape) > (not others):
-            return None
-        places = {column.name: place for place, column in enumerate(columns)}
-        for number, leaf in enumerate(map(schema.column, range(len(schema)))):
-            if first.shape:
-                place = 0 if leaf.path.startswith(f"{first.name}.") else None
-            else:
-                place = places.get(leaf.path)
-            if place is not None:
-                if not _is_plain(leaf, bool(first.shape)):
-                    return None
-                found.append((number, place, _TYPES[leaf.physical_type], leaf.max_definition_level))
-        if sorted(each[1] for each in found) != list(range(len(columns))):
-            return None
-        table = np.array(found)
-        return cls(table[:, 0], table[:, 1:], sum(first.shape))
+    def features(self, dtype: np.dtype) -> Iterator[Array]:
+        return self._blocks(self.layout.features, dtype, "band")
 
-    def chunks(self, stored: Footer, groups: Sequence[int]) -> Array | None:
-        """The table that `pages.find` takes."""
-        if stored.chunks.shape[1] <= self.numbers[-1]:
-            return None
-        given, rows = stored.chunks[groups][:, self.numbers], stored.groups[groups, :1]
-        counts = rows * (self.width or 1)
-        codecs = given[..., footer.CODEC]
-        if (
-            (given[..., footer.COUNT] != counts).any()
-            or (given[..., footer.ELSEWHERE] != ABSENT).any()
-            or (given[..., footer.DATA_AT :] < 0).any()
-            or not _CODECS.issuperset(codecs.ravel().tolist())
-        ):
-            return None
-        table = np.empty((*codecs.shape, SIZE), np.int64)
-        dictionary, data = given[..., footer.DICTIONARY_AT], given[..., footer.DATA_AT]
-        table[..., pages.START] = np.where((dictionary > 0) & (dictionary < data), dictionary, data)
-        table[..., pages.STORED], table[..., CODEC] = given[..., footer.STORED], codecs
-        table[..., FIRST], table[..., COUNT] = counts.cumsum(axis=0) - counts, counts
-        table[..., pages.COLUMN : pages.WIDTH], table[..., pages.WIDTH] = self.facts, self.width
-        return table.reshape(-1, SIZE)
-
-
-def blocks(
-    path: Path,
-    leaves: Leaves,
-    chunks: Array,
-    bands: range,
-    size: int,
-    dtype: np.dtype,
-    workspace: Workspace,
-) -> Iterator[Array]:
-    """Yield blocks of `size` rows, a band at a time. Stops early at what it cannot decode."""
-    columns, width = len(leaves.numbers), leaves.width or 1
-    with path.open("rb", buffering=0) as file:
-        every = pages.find(file.fileno(), chunks)
-        if not len(every):
+    def labels(self, names: Sequence[str]) -> Iterator[pa.RecordBatch]:
+        if not (leaves := self.layout.labels(names)):
             return
-        by_python = ((every[:, CODEC] > pages.SNAPPY) | (every[:, CHECKSUM] != ABSENT)).any()
-        if by_python and every[:, SIZE].mean() < _SMALL_PAGE:
-            return
-        most = int(every[:, COUNT].max())
-        buffers = (
-            workspace.array("stored", (pages.room(every, pages.STORED),), np.uint8),
-            workspace.array("page", (pages.room(every, SIZE),), np.uint8),
-        )
-        scratch = (
-            workspace.array("levels", (most,), np.uint8),
-            workspace.array("indexes", (2 * most,), np.uint32),
-            workspace.array("values", (most,), dtype),
-            workspace.array("dictionary", (most,), dtype),
-        )
-        for low in bands:
-            rows = min(bands.step, bands.stop - low)
-            band = workspace.array("band", (rows * columns * width,), dtype)
-            own = _needed(every, low * width, (low + rows) * width)
-            shape = np.array([low * width, size * width, columns, -1, 0])
-            read = _read_singly if by_python else pages.read
-            if not read(file.fileno(), own, np.zeros(2, np.int64), *buffers, shape, *scratch, band):
+        kinds = [self.layout.header.field(name).type for name in names]
+        for cells in self._blocks(leaves, np.dtype(float), "band of labels"):
+            if (cells.view(np.int64) == _NULL).any():  # Only Arrow can tell a null from its bits.
                 return
-            for top in range(0, rows * columns * width, size * columns * width):
-                cells = band[top : top + size * columns * width]
+            yield pa.record_batch(list(map(_label, cells.T, kinds)), names=list(names))
+
+    def _blocks(self, leaves: Leaves, dtype: np.dtype, name: str) -> Iterator[Array]:
+        if (chunks := leaves.chunks(self.footer, self.extents)) is None:
+            return
+        if not len(every := pages.find(self._bytes(0), chunks)):
+            return
+        columns, width, array = len(leaves.facts), leaves.width or 1, self.workspace.array
+        most, stored = int(every[:, COUNT].max()), int(every[:, STORED].max())
+        by_python = ((every[:, CODEC] == ZSTD) | (every[:, CHECKSUM] != ABSENT)).any()
+        page = array("page", (int(every[:, SIZE].max()) + SLACK,), np.uint8)
+        scratch = (
+            array("levels", (most,), np.uint8),
+            array("indexes", (2 * most,), np.uint32),
+            array("values", (most,), dtype),
+            array("dictionary", (most,), dtype),
+        )
+        for low in self.bands:
+            rows, step = min(self.bands.step, self.bands.stop - low), self.size * width
+            band = array(name, (rows * columns * width,), dtype)
+            own = _needed(every, low * width, (low + rows) * width)
+            rest = page, np.array([low * width, step, columns, -1, 0]), *scratch, band
+            given = self._bytes(stored)
+            if not (
+                self._read_groups(given, own, rest) if by_python else pages.read(*given, own, *rest)
+            ):
+                return
+            for top in range(0, len(band), step * columns):
+                cells = band[top : top + step * columns]
                 yield cells.reshape(-1, width) if leaves.width else cells.reshape(columns, -1).T
 
+    def _bytes(self, most: int) -> Bytes:
+        """From which pages of up to `most` bytes can be read."""
+        if isinstance(self.content, np.ndarray):
+            return Bytes.held(self.content)
+        buffer = self.workspace.array("stored", (max(most, pages.WINDOW) + SLACK,), np.uint8)
+        return Bytes(self.content, buffer, np.zeros(2, np.int64))
 
-def _is_plain(leaf: pq.ColumnSchema, in_list: bool) -> bool:
-    logical = json.loads(leaf.logical_type.to_json())
-    is_number = logical["Type"] == "None" or (
-        logical["Type"] == "Int" and (logical["isSigned"] or logical["bitWidth"] < 32)
-    )
-    if in_list:
-        is_shaped = leaf.max_repetition_level == 1 and leaf.max_definition_level <= 3
-    else:
-        is_shaped = leaf.name == leaf.path and not leaf.max_repetition_level
-    return bool(is_number and is_shaped and leaf.physical_type in _TYPES)
+    def _read_groups(self, given: Bytes, own: Array, rest: Sequence[Array]) -> bool:
+        """As `pages.read`, for zstd and checksums, which need a library."""
+        # Frames of zstd may be joined, but not across the levels that are stored plain.
+        apart = np.diff(own[:, SIZE].cumsum() // _GROUP_BYTES) | np.diff(own[:, CODEC])
+        apart |= own[1:, LEVELS] * (own[1:, CODEC] == ZSTD)
+        unpacker = zstandard.ZstdDecompressor()
+        for low, high in pairwise([0, *(np.flatnonzero(apart) + 1).tolist(), len(own)]):
+            some = own[low:high].copy()
+            stored = self._buffer("gathered", some[:, STORED])
+            if not (pages.gather(*given, some, stored) and _are_intact(some, stored)):
+                return False
+            if some[0, CODEC] == ZSTD:
+                packed, stored = stored[:-SLACK], self._buffer("unpacked", some[:, SIZE])
+                if not _inflate(unpacker, some, packed, stored):
+                    return False
+            if not pages.read(*Bytes.held(stored), some, *rest):
+                return False
+        return True
+
+    def _buffer(self, name: str, sizes: Array) -> Array:
+        return self.workspace.array(name, (int(sizes.sum()) + SLACK,), np.uint8)
+
+
+def _label(cells: Array, kind: pa.DataType) -> pa.Array:
+    narrow = np.float32 if pa.types.is_floating(kind) else np.int32
+    values = cells.astype(narrow) if kind.bit_width == 32 else cells
+    return pa.Array.from_buffers(kind, len(cells), [None, pa.py_buffer(values)])
 
 
 def _needed(every: Array, low: int, high: int) -> Array:
@@ -145,32 +137,23 @@ def _needed(every: Array, low: int, high: int) -> Array:
     return np.asarray(every[inside | (is_dictionary & indexed[every[:, CHUNK]])])
 
 
-def _read_singly(
-    file: int, own: Array, window: Array, stored: Array, content: Array, *rest: Array
-) -> bool:
-    """As `pages.read`, for zstd and checksums, which need a library."""
-    for page, facts in zip(own, own.tolist(), strict=True):
-        given, levels = stored[: facts[pages.STORED]], facts[pages.LEVELS]
-        if os.preadv(file, [given.data], facts[pages.START]) < len(given):
-            return False
-        if facts[CHECKSUM] != ABSENT and zlib.crc32(given.data) != facts[CHECKSUM] % 2**32:
-            return False
-        if facts[CODEC]:
-            content[:levels] = given[:levels]
-            if not _inflate(facts, stored, content):
-                return False
-        if not pages.decode(page, content if facts[CODEC] else stored, *rest):
-            return False
-    return True
+def _are_intact(some: Array, stored: Array) -> bool:
+    content, checked = stored.data, some[some[:, CHECKSUM] != ABSENT]
+    return all(
+        zlib.crc32(content[start : start + size]) == checksum % 2**32
+        for start, size, checksum in checked[:, [START, STORED, CHECKSUM]].tolist()
+    )
 
 
-def _inflate(page: list[int], stored: Array, content: Array) -> bool:
-    levels, end, size = page[pages.LEVELS], page[pages.STORED], page[SIZE]
-    if page[CODEC] == pages.SNAPPY:
-        return unsnap(stored, levels, end, content, levels, size)
+def _inflate(unpacker: zstandard.ZstdDecompressor, some: Array, packed: Array, out: Array) -> bool:
+    """Decompress consecutive pages, and describe them as they then are."""
+    levels, size = some[0, LEVELS], len(out) - SLACK
+    out[:levels] = packed[:levels]
+    frames = unpacker.stream_reader(packed[levels:].data, read_across_frames=True)
     try:
-        made = pa.decompress(stored[levels:end], size - levels, "zstd")
-    except (pa.ArrowException, OSError):
+        made = frames.readinto(out[levels:].data)
+    except zstandard.ZstdError:
         return False
-    content[levels:size] = np.frombuffer(made, np.uint8)
-    return True
+    some[:, START] = some[:, SIZE].cumsum() - some[:, SIZE]
+    some[:, STORED], some[:, CODEC] = some[:, SIZE], pages.UNCOMPRESSED
+    return bool(levels + made == size)

@@ -1,15 +1,18 @@
-"""Kernels that find a local file's pages, and decode plain numbers from them.
+"""Kernels that find a file's pages, and decode plain numbers from them.
 
 They answer False to whatever is unusual or damaged, and then Arrow has the last word.
 """
+
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from streampca.core.native import compiled
 from streampca.core.workspace import Array
+from streampca.sources.binary import SLACK, copy, unsigned, wide
 from streampca.sources.parquet import thrift
-from streampca.sources.parquet.codecs import SLACK, copy, unpack, unsnap
-from streampca.sources.parquet.thrift import ABSENT, path, wide
+from streampca.sources.parquet.codecs import unpack, unsnap
+from streampca.sources.parquet.thrift import ABSENT, path
 from streampca.storage.system_calls import pread
 
 # The columns of a table of column chunks. FIRST and COUNT count values, from a run's first row.
@@ -30,39 +33,47 @@ _HEADER = np.array(
         *(path(8, field) for field in (1, 4, 5, 6, 7)),
     ]
 )
-_LONGEST_HEADER, _WINDOW, _LARGEST_PAGE = 512, 1 << 15, 1 << 28
-_U = np.uint64
+_LONGEST_HEADER, WINDOW, _LARGEST_PAGE = 512, 1 << 15, 1 << 28
 
 
-@compiled()
+class Bytes(NamedTuple):
+    """What the kernels read from."""
+
+    file: int
+    buffer: Array
+    window: Array  # the stretch of the file that the buffer holds, so that small pages share a read
+
+    @classmethod
+    def held(cls, content: Array) -> Self:
+        """Bytes that are all in memory, before `SLACK` spare ones."""
+        return cls(-1, content, np.array([0, len(content) - SLACK]))
+
+
+@compiled(allocates=False)
 def _fetch(file: int, buffer: Array, window: Array, start: int, size: int, ahead: int) -> int:
-    """Have some bytes of a file in the buffer, and return where; or -1 if the file lacks them.
-
-    The `window` is the stretch that the buffer holds, so that small pages share a read.
-    """
+    """Have some bytes of a file in the buffer, and return where; or -1 if the file lacks them."""
     if not window[0] <= start <= window[1] - size:
         count = pread(np.intc(file), buffer.ctypes, max(size, ahead), start)
         window[0], window[1] = start, start + count
     return start - window[0] if start + size <= window[1] else -1
 
 
-def find(file: int, chunks: Array) -> Array:
+def find(given: Bytes, chunks: Array) -> Array:
     """Return the table of these chunks' pages, or an empty one."""
-    count = 8 * len(chunks) + int(chunks[:, STORED].sum() >> 16)
+    count = 3 * len(chunks) + int(chunks[:, STORED].sum() >> 15) + 64
     while True:
         pages, header = np.empty((count, FIELDS), np.int64), np.empty((1, len(_HEADER)), np.int64)
-        buffer, window = np.empty(_WINDOW, np.uint8), np.zeros(2, np.int64)
-        if (count := _find(file, chunks, pages, buffer, window, _HEADER, header)) <= len(pages):
+        if (count := _find(*given, chunks, pages, _HEADER, header)) <= len(pages):
             return pages[:count]
 
 
-@compiled()
+@compiled(allocates=False)
 def _find(
     file: int,
-    chunks: Array,
-    pages: Array,
     buffer: Array,
     window: Array,
+    chunks: Array,
+    pages: Array,
     wanted: Array,
     header: Array,
 ) -> int:
@@ -73,7 +84,7 @@ def _find(
         place, end, done = chunk[START], chunk[START] + chunk[STORED], 0
         while done < chunk[COUNT]:
             size = min(_LONGEST_HEADER, end - place)
-            at = _fetch(file, buffer, window, place, size, _WINDOW * (chunk[STORED] < _WINDOW))
+            at = _fetch(file, buffer, window, place, size, WINDOW * (chunk[STORED] < WINDOW))
             if size <= 0 or at < 0:
                 return 0
             after = thrift.fill(buffer, at, at + size, wide(0), wanted, header)[1]
@@ -89,7 +100,7 @@ def _find(
     return count
 
 
-@compiled()
+@compiled(allocates=False)
 def _describe(header: Array, page: Array) -> bool:
     page[SIZE], page[STORED], page[CHECKSUM] = header[1], header[2], header[3]
     page[LEVELS], page[REPEATS], is_usual = 0, ABSENT, True
@@ -122,14 +133,31 @@ def _describe(header: Array, page: Array) -> bool:
     )
 
 
-@compiled()
+@compiled(allocates=False)
+def gather(file: int, stored: Array, window: Array, pages: Array, out: Array) -> bool:
+    """Put pages end to end as they are stored, and note their new places."""
+    done = 0
+    for number in range(len(pages)):
+        start, size = pages[number, START], pages[number, STORED]
+        if size < WINDOW or file < 0:
+            at = _fetch(file, stored, window, start, size, wide(WINDOW))
+            if at < 0:
+                return False
+            copy(stored[at:], out[done : done + size])
+        elif pread(np.intc(file), out[done:].ctypes, size, start) < size:
+            return False
+        pages[number, START], done = done, done + size
+    return True
+
+
+@compiled(allocates=False)
 def read(
-    file: int, pages: Array, window: Array, stored: Array, content: Array, *rest: Array
+    file: int, stored: Array, window: Array, pages: Array, content: Array, *rest: Array
 ) -> bool:
     """Read, decompress and `decode` pages that are uncompressed or in Snappy."""
     for number in range(len(pages)):
         page = pages[number]
-        at = _fetch(file, stored, window, page[START], page[STORED], wide(_WINDOW))
+        at = _fetch(file, stored, window, page[START], page[STORED], wide(WINDOW))
         levels = page[LEVELS]
         if at < 0:
             return False
@@ -142,7 +170,7 @@ def read(
     return True
 
 
-@compiled()
+@compiled(allocates=False)
 def decode(
     page: Array,
     content: Array,
@@ -181,7 +209,7 @@ def decode(
         cells = indexes.view(np.uint8)
         for byte in range(item):
             for i in range(present):
-                cells[_U(i * item + byte)] = content[_U(at + byte * present + i)]
+                cells[unsigned(i * item + byte)] = content[unsigned(at + byte * present + i)]
 
     if present < n:
         _take(page, cells, indexes, dictionary, wide(0), values[:present])
@@ -204,7 +232,7 @@ def decode(
     return True
 
 
-@compiled()
+@compiled(allocates=False)
 def _levels(page: Array, content: Array, levels: Array) -> tuple[int, int]:
     """Return where the values begin, or -1, and how many there are. `levels` says which."""
     n, at, width, defined = len(levels), 0, page[WIDTH], page[DEFINED]
@@ -229,34 +257,34 @@ def _levels(page: Array, content: Array, levels: Array) -> tuple[int, int]:
     return (-1 if (width and present < n) or at < page[LEVELS] else at), present
 
 
-@compiled()
+@compiled(allocates=False)
 def _count(levels: Array, level: int) -> int:
     count, wanted = np.int32(0), np.uint8(level)
     for i in range(len(levels)):
-        count = np.int32(count + np.int32(levels[_U(i)] == wanted))
+        count = np.int32(count + np.int32(levels[unsigned(i)] == wanted))
     return int(count)
 
 
-@compiled()
+@compiled(allocates=False)
 def _largest(indexes: Array) -> int:
     largest = np.uint32(0)
     for i in range(len(indexes)):
-        largest = max(largest, indexes[_U(i)])
+        largest = max(largest, indexes[unsigned(i)])
     return int(largest)
 
 
-@compiled()
+@compiled(allocates=False)
 def _take(
     page: Array, cells: Array, indexes: Array, dictionary: Array, first: int, out: Array
 ) -> None:
     if page[ENCODING] == INDEXED:
         for i in range(len(out)):
-            out[_U(i)] = dictionary[indexes[_U(first + i)]]
+            out[unsigned(i)] = dictionary[indexes[unsigned(first + i)]]
     else:
         _convert(cells[first * (4 if page[TYPE] in (INT32, FLOAT) else 8) :], page[TYPE], out)
 
 
-@compiled()
+@compiled(allocates=False)
 def _convert(cells: Array, kind: int, out: Array) -> bool:
     if kind == DOUBLE:
         copy(cells[: 8 * len(out)].view(np.float64), out)
@@ -267,8 +295,3 @@ def _convert(cells: Array, kind: int, out: Array) -> bool:
     else:
         copy(cells[: 4 * len(out)].view(np.int32), out)
     return True
-
-
-def room(pages: Array, field: int) -> int:
-    """The bytes for a buffer that takes any of these pages."""
-    return max(int(pages[:, field].max()), _WINDOW) + SLACK

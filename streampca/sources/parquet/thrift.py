@@ -1,15 +1,13 @@
 """Picking numbers out of Thrift's compact encoding, in which Parquet describes itself."""
 
-from collections.abc import Callable
-from typing import Any, cast
-
 import numpy as np
 
 from streampca.core.native import compiled
 from streampca.core.workspace import Array
+from streampca.sources.binary import wide
 
-wide = cast(Callable[[Any], int], np.int64)  # Compiled, `int` would leave a byte a byte.
 ABSENT = np.iinfo(np.int64).min
+END = -1  # As the last of the wanted fields, it gives the place where their struct ends.
 _TRUE, _FALSE, _BYTE, _LONG, _DOUBLE, _BINARY, _LIST, _SET, _STRUCT = 1, 2, 3, 6, 7, 8, 9, 10, 12
 _DEEPEST, _BASE = 12, 32
 
@@ -19,7 +17,17 @@ def path(*ids: int) -> int:
     return sum(each * _BASE**depth for depth, each in enumerate(reversed(ids)))
 
 
-@compiled()
+def list_header(count: int, long: bool = False) -> bytes:
+    """What begins a list of so many structs."""
+    if count < 15 and not long:
+        return bytes([count << 4 | _STRUCT])
+    shifts = range(0, max(count.bit_length(), 1), 7)
+    return bytes(
+        [0xF0 | _STRUCT, *(count >> s & 0x7F | 0x80 * (count >> s > 0x7F) for s in shifts)]
+    )
+
+
+@compiled(allocates=False, inline=True)
 def varint(data: Array, at: int, end: int) -> tuple[int, int]:
     """Return an unsigned number and where it ends: beyond `end` if it is cut short."""
     value = 0
@@ -83,7 +91,10 @@ def fill(data: Array, at: int, end: int, each: int, wanted: Array, table: Array)
                 name, kind = stack[depth, 0], stack[depth, 2]
                 stack[depth, 1] -= 1
             elif stack[depth, 2] or not data[at]:
-                at += not stack[depth, 2]
+                if not stack[depth, 2]:
+                    at += 1
+                    if stack[depth, 0] == each and wanted[-1] == END and rows <= len(table):
+                        table[rows - 1, -1] = at
                 depth -= 1
             else:
                 head, at = wide(data[at]), at + 1
