@@ -1,7 +1,8 @@
 """From a piece of a text table to typed columns, naming any cell that does not fit."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, partial, reduce
 
@@ -13,8 +14,9 @@ from streampca.core.batch import BadRow
 from streampca.sources.columns import is_id
 from streampca.sources.csv.dialect import Dialect
 from streampca.sources.csv.numbers import BOOLEANS, is_numeric_column
-from streampca.sources.csv.pieces import regular
+from streampca.sources.csv.pieces import Text, regular
 
+_LARGE_PIECE = 256 << 10  # For less, loading the kernel would take longer than it saves.
 _INTEGER = re.compile(r"-?[1-9]\d{0,17}|0")
 _FRACTION = re.compile(r"[.,]\d*[1-9]")
 _TOTAL = re.compile(
@@ -45,11 +47,19 @@ class CellParser:
     dialect: Dialect
     markers: frozenset[str]
 
-    def texts(self, piece: bytes) -> tuple[pa.RecordBatch, int]:
-        """Split a piece into cells. Rows of empty cells are left out, and counted."""
+    def texts(self, piece: Text, numbers: Collection[str] = ()) -> tuple[pa.RecordBatch, int]:
+        """Split a piece into cells. Rows of empty cells are left out, and counted.
+
+        The columns called `numbers` may come as floats already.
+        """
         dialect, piece = self.dialect, regular(piece, self.dialect)
         if not piece.isascii():
             piece.decode()  # Raises for text in another encoding.
+        if numbers and len(piece) >= _LARGE_PIECE and not self._has_number_markers:
+            from streampca.sources.csv import plain
+
+            if (batch := plain.split(piece, dialect, self.markers, numbers)) is not None:
+                return batch, 0
 
         def pass_over(row: pa.csv.InvalidRow) -> str:
             return (
@@ -80,29 +90,36 @@ class CellParser:
 
     def typed(self, texts: pa.RecordBatch, kinds: pa.Schema) -> pa.RecordBatch:
         """Convert the columns that `kinds` names. Booleans and nulls become floats."""
-        columns = [self._column(texts[field.name], field) for field in kinds]
+        columns = list(map(self._column, texts.select(kinds.names).columns, kinds))
         return pa.record_batch(columns, names=kinds.names)
 
     @cached_property
     def _markers(self) -> pa.Array:
         return pa.array(sorted(self.markers), pa.string())
 
+    @cached_property
+    def _has_number_markers(self) -> bool:
+        """Whether a marker such as -999,9 would pass for a number, and so escape `marked`."""
+        return self.dialect.numbers.decimal == "," and any("," in each for each in self.markers)
+
     def _column(self, cells: pa.Array, field: pa.Field) -> pa.Array:
+        if cells.type == pa.float64():
+            return cells
         if field.type == pa.string():
             return pc.utf8_trim_whitespace(cells)
         if field.type == pa.int64():
             return self._converted(self._integers, cells, field.name, "a whole number")
-        try:
-            return self.dialect.numbers.parse_plain(cells)
-        except pa.ArrowInvalid:
-            parse = partial(
-                self.dialect.numbers.parse, markers=self._markers, booleans=field.type == pa.bool_()
-            )
-            return self._converted(parse, cells, field.name, "a number")
+        numbers, booleans = self.dialect.numbers, field.type == pa.bool_()
+        if not self._has_number_markers:
+            with suppress(pa.ArrowInvalid):
+                return numbers.parse_plain(cells)
+        parse = partial(numbers.parse, markers=self._markers, booleans=booleans)
+        return self._converted(parse, cells, field.name, "a number")
 
     def _integers(self, cells: pa.Array) -> pa.Array:
-        cells = pc.utf8_trim_whitespace(cells)
-        cells = pc.if_else(pc.is_in(cells, self._markers), None, cells)
+        if any(map(str.isdecimal, self.markers)) or not pc.all(pc.ascii_is_decimal(cells)).as_py():
+            cells = pc.utf8_trim_whitespace(cells)
+            cells = pc.if_else(pc.is_in(cells, self._markers), None, cells)
         values = cells.cast(pa.int64())
         if not values.cast(pa.string()).equals(cells):  # 007 is not the key 7.
             raise pa.ArrowInvalid("not written as integers are")
@@ -133,7 +150,7 @@ class CellParser:
 
 def total_label(texts: pa.RecordBatch) -> str | None:
     """The word by which the last row, and no other, calls itself a total."""
-    for cells in texts.columns:
+    for cells in (column for column in texts.columns if column.type == pa.string()):
         word = cells[-1].as_py()
         if _TOTAL.fullmatch(word.strip()) and cells.index(word).as_py() == len(cells) - 1:
             return str(word.strip())

@@ -1,7 +1,7 @@
 """One text file: describing it from its first lines, cutting it, and splitting its rows."""
 
 import codecs
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice, pairwise
 from pathlib import Path
@@ -17,6 +17,7 @@ from streampca.sources.csv.dialect import Dialect, settle
 from streampca.sources.csv.pieces import (
     MOST_ROW_BYTES,
     CutInsideQuotes,
+    Text,
     is_seekable,
     pieces,
     split_lines,
@@ -33,7 +34,7 @@ _TO_THE_END = -1
 
 class Piece(NamedTuple):
     position: int  # in the decoded bytes
-    content: bytes
+    content: Text
     texts: pa.RecordBatch  # its rows' cells
     blank: int  # how many rows of empty cells it had besides
 
@@ -101,10 +102,10 @@ class TextFile(Partition):
         for start, stop in pairwise(sorted({self.offset, *starts, self.size})):
             yield Span(self, start, stop, max((stop - start) // self.row_bytes, 1))
 
-    def pieces(self, span: Span) -> Iterator[Piece]:
+    def pieces(self, span: Span, numbers: Collection[str]) -> Iterator[Piece]:
         """Yield each piece of a span. Only the last may have no rows."""
         last = None
-        for piece in self._pieces(span):
+        for piece in self._pieces(span, numbers):
             if last and len(last.texts) and len(piece.texts):
                 yield last
             elif last:
@@ -123,14 +124,14 @@ class TextFile(Partition):
             row -= len(piece.texts)
         return str(self.path)
 
-    def _pieces(self, span: Span) -> Iterator[Piece]:
+    def _pieces(self, span: Span, numbers: Collection[str] = ()) -> Iterator[Piece]:
         position, parser = span.start, self.parser
         with utf8_stream(self.path, self.given.encoding) as stream:
             (stream.read if self.size is None else stream.seek)(position)
             size = None if span.stop == _TO_THE_END else span.stop - span.start
             try:
                 for content in pieces(stream, size, self.piece_bytes, self.dialect):
-                    yield Piece(position, content, *parser.texts(content))
+                    yield Piece(position, content, *parser.texts(content, numbers))
                     position += len(content)
             except Ragged as error:
                 raise self._ragged(position, content) from error
@@ -150,7 +151,7 @@ class TextFile(Partition):
             )
         return last._replace(texts=last.texts[:-1]) if self.given.total_row else last
 
-    def _records(self, content: bytes) -> Iterator[Record]:
+    def _records(self, content: Text) -> Iterator[Record]:
         return records(split_lines(content), self.dialect.delimiter, self.dialect.quote)
 
     def _row_starts(self, positions: Sequence[int]) -> Iterator[int]:
@@ -188,7 +189,7 @@ class TextFile(Partition):
                 feeds, returns = feeds + text.count(b"\n"), returns + text.count(b"\r")
         return 1 + (feeds or returns)
 
-    def _ragged(self, position: int, content: bytes) -> Error:
+    def _ragged(self, position: int, content: Text) -> Error:
         width = len(self.dialect.names)
         line, _, cells = next(
             (r for r in self._records(content) if len(r.cells) != width), (0, 0, [])

@@ -8,7 +8,7 @@ import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
 import pyarrow as pa
@@ -18,6 +18,8 @@ from streampca.sources.csv.dialect import Dialect
 from streampca.sources.csv.records import SPACES
 from streampca.sources.paths import COMPRESSIONS
 from streampca.storage.locations import open_file
+
+Text = bytes | bytearray
 
 MOST_ROW_BYTES = 64 << 20
 _CODECS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".lz4": "lz4"}
@@ -62,21 +64,28 @@ def _only_member(archive: zipfile.ZipFile, path: Path) -> IO[bytes]:
     return archive.open(names[0])
 
 
-def split_lines(text: bytes) -> list[str]:
+def split_lines(text: Text) -> list[str]:
     """Decode and split at \\n, \\r\\n and \\r alone, as the parser does."""
     return io.StringIO(text.decode(), newline="").readlines()
 
 
-def pieces(stream: IO[bytes], size: int | None, step: int, dialect: Dialect) -> Iterator[bytes]:
+def pieces(stream: Any, size: int | None, step: int, dialect: Dialect) -> Iterator[Text]:
     """Yield `size` bytes, or all that are left, about `step` at a time."""
-    rest = b""
-    while more := stream.read(step if size is None else min(step, size)):
-        size = None if size is None else size - len(more)
-        text = rest + more
-        end = _end_of_rows(text, max(text.rfind(b"\n"), text.rfind(b"\r", 0, -1)) + 1, dialect)
-        if end:
-            yield text[:end]
+    rest = bytearray()
+    while True:
+        # Each copy of a piece would be made under the GIL.
+        text = bytearray(len(rest) + (step if size is None else min(step, size)))
+        text[: len(rest)] = rest
+        if not (count := stream.readinto(memoryview(text)[len(rest) :])):
+            break
+        size = None if size is None else size - count
+        del text[len(rest) + count :]
+        feed = text.rfind(b"\n")
+        end = _end_of_rows(text, max(feed, text.rfind(b"\r", max(feed, 0), -1)) + 1, dialect)
         rest = text[end:]
+        del text[end:]
+        if text:
+            yield text
         if len(rest) > MOST_ROW_BYTES:
             raise CutInsideQuotes
     if rest:
@@ -85,7 +94,7 @@ def pieces(stream: IO[bytes], size: int | None, step: int, dialect: Dialect) -> 
         yield rest
 
 
-def _end_of_rows(text: bytes, end: int, dialect: Dialect) -> int:
+def _end_of_rows(text: Text, end: int, dialect: Dialect) -> int:
     """Move `end` back to the start of its row, if it lies within quotes."""
     quote = dialect.quote.encode()
     if not quote or quote not in text:
@@ -102,7 +111,7 @@ def _end_of_rows(text: bytes, end: int, dialect: Dialect) -> int:
     return end
 
 
-def regular(piece: bytes, dialect: Dialect) -> bytes:
+def regular(piece: Text, dialect: Dialect) -> Text:
     """Remove the padding that Arrow's parser would take for cells, or for part of one."""
     q, delimiter = re.escape(dialect.quote.encode()), dialect.delimiter.encode()
     has_quotes = bool(q) and dialect.quote.encode() in piece

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Self
 
@@ -19,6 +20,7 @@ from streampca.sources.hive import hive_row, hive_table, with_hive
 from streampca.sources.paths import Found
 from streampca.sources.spool import spooled
 from streampca.sources.tables import table_schema, to_block
+from streampca.storage.locations import each_file
 from streampca.storage.stamps import csv_stamp
 
 _PIECE_COPIES = 20  # of two pieces: as read, cut, split, gathered, converted and stacked
@@ -63,7 +65,8 @@ class CsvSource(Source):
         file = _file(span)
         parser, stored = file.parser, set(file.dialect.names)
         kinds = pa.schema(self.kinds.field(name) for name in names if name in stored)
-        for piece in file.pieces(span):
+        numbers = {f.name for f in kinds if f.type == pa.float64()} - {*self.schema.label_names}
+        for piece in file.pieces(span, numbers):
             yield parser.typed(piece.texts, kinds), piece.blank
 
 
@@ -76,9 +79,9 @@ def open_source(files: Sequence[Found], request: Request) -> CsvSource:
     refuse_settings(request, "tables", *GRID_SETTINGS)
     given, hive = request.reading.csv, hive_table(files)
     markers = MARKERS.union(request.reading.missing_values)
-    headers, partitions = Headers(), []
-    for found in files:
-        file, header = TextFile.described(found.path, given, markers)
+    headers, partitions, paths = Headers(), [], [file.path for file in files]
+    describe = partial(TextFile.described, given=given, markers=markers)
+    for file, header in each_file(describe, paths, paths[0]):
         headers.add(file.path, header, file.rows)
         partitions.append(file)
 
@@ -94,7 +97,7 @@ def open_source(files: Sequence[Found], request: Request) -> CsvSource:
         (f.name, pa.float64() if f.type == pa.int64() and f.name not in roles.keys else f.type)
         for f in map(table.field, roles.used)
     )
-    model_ids = frozenset(filter(None, (csv_stamp(file.path) for file in partitions)))
+    model_ids = frozenset(filter(None, each_file(csv_stamp, paths, paths[0])))
     schema = replace(table_schema(kinds, roles, lambda name: ()), model_ids=model_ids)
     values = {file.path: hive_row(hive, number) for number, file in enumerate(files)}
     return CsvSource(schema, partitions, kinds, values)
