@@ -9,7 +9,9 @@ import numpy as np
 from streampca.core.batch import BadRow, Batch, cells_of
 from streampca.core.moments import Margins
 from streampca.core.native import compiled
+from streampca.core.schema import result_dtype
 from streampca.core.sparse import Sparse
+from streampca.core.spectrum import Problem
 from streampca.core.tiles import kernel_input
 from streampca.core.workspace import Array, Workspace
 from streampca.settings import Pca
@@ -30,6 +32,7 @@ class Centring:
     far: Array  # (n_features,): whether to subtract its offset even from sparse rows
     groups: dict[str, int]
     column: str | None  # that the groups come from
+    has_gaps: bool = True  # whether the rows may lack a cell
 
     @classmethod
     def of(cls, margins: Margins, scale: Array, pca: Pca) -> Self:
@@ -39,6 +42,12 @@ class Centring:
         groups = {label: place for place, label in enumerate(margins.means.labels)}
         high, low = np.array(offsets[:, 0]), np.array(offsets[:, 1])
         return cls(high, low, 1 / scale, means[:, 0], np.asarray(far), groups, pca.center_by)
+
+    @classmethod
+    def for_fit(cls, problem: Problem) -> Self:
+        """For the very rows that the problem's margins are of."""
+        centring = cls.of(problem.margins, problem.scale, problem.pca)
+        return replace(centring, has_gaps=problem.margins.means.seen is not None)
 
     @np.errstate(over="ignore", invalid="ignore")
     def astype(self, dtype: np.dtype) -> Self:
@@ -67,12 +76,13 @@ class Centring:
 
     def dense(self, batch: Batch, workspace: Workspace) -> Array:
         """Return y in the rows' memory order, with a missing cell standing at its mean."""
-        places = self.places(batch)
-        cells, by_column = kernel_input(batch.rows, self.gain.dtype, workspace)
-        y = workspace.array("centred", cells.shape, cells.dtype)
+        places, dtype = self.places(batch), self.gain.dtype
+        stored = min(result_dtype(batch.rows.dtype), dtype)  # Float32 is widened as it is read.
+        cells, by_column = kernel_input(batch.rows, stored, workspace)
+        y = workspace.array("centred", cells.shape, dtype)
         center(cells, by_column, 0, places, self.high, self.low, self.gain, y)
         y = y.T if by_column else y
-        if np.isnan(y.max()):
+        if self.has_gaps and np.isnan(y.max()):
             np.copyto(y, self.fill, where=np.isnan(y), casting="same_kind")
         return y
 

@@ -21,6 +21,7 @@ _FLOAT32, _FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 # Of ‖Cz − λz‖ / λ, by the input's item size. It bounds λ's error however close the next one is.
 _TOLERANCE = {4: 3e-6, 8: 5e-10}
 _FLOAT32_NOISE = 5e-7  # as a share of the largest variance
+_ROUGH_SHARE = 1e-2  # of the variance: a tail of more can be probed in float32
 _PATIENCE = 25  # float32 products in which the residuals must halve
 _BASIS_CELLS = 1 << 24
 _FIRST_GUESS = 20  # of the count that a share of the variance needs
@@ -92,6 +93,7 @@ class Search:
         self._tolerance = _TOLERANCE[dtype.itemsize]
         self._dtype = dtype if problem.pca.precision == "auto" else _FLOAT64
         self._precision = self._dtype.name
+        self._rough = self._dtype  # for estimates
         self._random = np.random.default_rng(0)
         self._found, self._variances, self._errors = (
             np.zeros((0, self._m)),
@@ -125,7 +127,7 @@ class Search:
             block = self._orthogonal(block[: basis.capacity - basis.size], basis.rows)
             images = self._times(block, self._found)
             if not np.isfinite(images).all() and self._dtype == _FLOAT32:
-                self._dtype = _FLOAT64
+                self._dtype = self._rough = _FLOAT64
                 return start
             basis.add(block, images)
             pairs = basis.best(width)
@@ -227,6 +229,8 @@ class Search:
         else:
             spare = orthonormal(_outside(spare, found))
             probes = self._random.choice([-1.0, 1.0], (PROBES, m)) / np.sqrt(PROBES)
+        if m > 4 * PROBES and max(_ROUGH_SHARE * problem.total, 1e-20) < total < 1e20:
+            self._dtype = self._rough
         known = np.vstack([found, spare])
         images = self._times(np.vstack([spare, _outside(_outside(probes, known), known)]), found)
         nearest = np.einsum("ij,ij->i", spare, images[: len(spare)]).clip(0)

@@ -79,6 +79,20 @@ def open_file(path: Path, mode: str = "rb", size: int = 0, ahead: bool = False) 
     return file
 
 
+def read_range(path: Path, start: int, size: int) -> bytes:
+    """Some bytes of a file, in one request. Opening a remote file would take another."""
+    if is_remote(path):
+        store, key = store_of(path)
+        content = bytes(store.cat_file(key, start=start, end=start + size))
+    else:
+        with path.open("rb") as file:
+            file.seek(start)
+            content = file.read(size)
+    if len(content) != size:
+        raise OSError("it is shorter than it was")
+    return content
+
+
 def each_file(work: Callable[[Item], T], items: Sequence[Item], where: Path) -> Iterator[T]:
     """Yield `work` for each of some files, in order. If `where` is remote, their waits overlap."""
     if not is_remote(where):

@@ -114,7 +114,7 @@ def load(location: str | Path) -> Model:
             raise Error(f"{path} is a shard. Make a model of all the shards with streampca merge.")
         if not is_model(path):
             raise Error(f"{path} is not a streampca model, or is damaged. Check the path.")
-        with open_file(path) as file, zipfile.ZipFile(file) as archive:
+        with open_file(path, ahead=True) as file, zipfile.ZipFile(file) as archive:
             check_stored(archive)
             return _model(_header(json.loads(archive.read(_HEADER)), path), archive)
 

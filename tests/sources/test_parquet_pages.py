@@ -20,7 +20,7 @@ from streampca.job.job_file import read_job
 from streampca.sources import open_source
 from streampca.sources.base import Request
 from streampca.sources.binary import SLACK
-from streampca.sources.parquet import codecs, opening
+from streampca.sources.parquet import codecs, file, opening
 from streampca.sources.parquet import source as parquet
 from streampca.sources.paths import find_inputs
 from tests.support import run
@@ -53,9 +53,9 @@ def lists(kind):
     )
 
 
-def read(rows=10**9):
+def read(rows=10**9, path="in.parquet"):
     """The file's features and ids."""
-    source, workspace = open_source(find_inputs(["in.parquet"]), Request(read_job({}))), Workspace()
+    source, workspace = open_source(find_inputs([path]), Request(read_job({}))), Workspace()
     blocks = [
         (block.rows.copy(), block.labels["id"].to_numpy())
         for span in source.spans(rows)
@@ -110,6 +110,16 @@ def test_usual_files_are_decoded_directly(monkeypatch, name, writer):
     for rows in (10**9, 5_000):
         for found, expected in zip(read(rows), by_arrow(), strict=True):
             assert_array_equal(found, expected)
+
+
+@pytest.mark.parametrize("writer", ["default", "small groups", "polars"])
+def test_usual_objects_are_decoded_directly(monkeypatch, store, bucket, writer):
+    WRITERS[writer](TABLES["columns"])
+    store.put("in.parquet", url := f"{bucket}/in.parquet")
+    monkeypatch.setattr(parquet, "to_block", None)
+    monkeypatch.setattr(file, "REQUEST_BYTES", 300_000)
+    for found, expected in zip(read(5_000, url), by_arrow(), strict=True):
+        assert_array_equal(found, expected)
 
 
 def test_arrow_takes_over_at_a_null_list_and_for_other_types():

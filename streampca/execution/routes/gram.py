@@ -59,7 +59,7 @@ class _Solver:
         )
         problem = recipe.problem(Margins.beside(parts))
         del parts
-        centring = Centring.of(problem.margins, problem.scale, recipe.pca)
+        centring = Centring.for_fit(problem)
         first = first_precision(footprint.dtype, n, recipe.pca)
         space, dtype = common.precisely(partial(self._row_space, problem, centring), first)
 

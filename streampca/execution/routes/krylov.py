@@ -32,7 +32,7 @@ def fit(scan: Scan, recipe: Recipe) -> Fit:
     first = scan.fold(partial(_margins, room), Margins.merge, "Finding means", footprint.margins())
     common.check_enough(first.value.count, first.tally, recipe)
     problem = recipe.problem(first.value)
-    passes = _Passes(scan, problem.margins, Centring.of(problem.margins, problem.scale, recipe.pca))
+    passes = _Passes(scan, problem.margins, Centring.for_fit(problem))
     asked = krylov.Operator(passes.times, passes.residual, passes.reserve)
     with one_blas_thread():
         spectrum, route = krylov.Search(problem, asked, footprint.dtype).solve()

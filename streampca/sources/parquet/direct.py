@@ -43,11 +43,11 @@ class Decoder:
 
     layout: Layout
     footer: Footer
-    content: int | Array  # an open file; or files end to end, and `SLACK` spare bytes
-    extents: Array  # (n_groups, 2), or one for all: where a group's file begins and ends there
     bands: range
     size: int
     workspace: Workspace
+    content: int | Array  # an open file; or files end to end, and `SLACK` spare bytes
+    extents: Array  # (n_groups, 2), or one for all: where a group's file begins and ends there
 
     def features(self, dtype: np.dtype) -> Iterator[Array]:
         return self._blocks(self.layout.features, dtype, "band")

@@ -7,16 +7,20 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from streampca.core.workspace import Array
 from streampca.errors import reading
 from streampca.sources.base import Partition
+from streampca.sources.parquet.footer import Footer
 from streampca.sources.parquet.leaves import Layout
 from streampca.sources.parquet.memory import buffer_bytes
-from streampca.storage.locations import is_remote, open_file
+from streampca.storage.locations import is_remote, open_file, read_range
 
 DAMAGE = pa.ArrowException, UnicodeDecodeError
+REQUEST_BYTES = 8 << 20
 _FOOTER_GROWTH = 12  # bytes that Arrow holds for each byte stored
 
 
@@ -37,6 +41,16 @@ class ParquetFile(Partition):
     size: int
     footer_size: int
     places: tuple[int, ...]  # of the row groups in the footer
+
+    def footer(self) -> Footer:
+        return Footer(read_range(self.path, self.size - self.footer_size, self.footer_size))
+
+    def fetch(self, start: int, out: Array) -> None:
+        """Fill `out` with the bytes from `start` on."""
+        with reading(self.path):
+            for low in range(0, len(out), REQUEST_BYTES):
+                own = out[low : low + REQUEST_BYTES]
+                own[:] = np.frombuffer(read_range(self.path, start + low, len(own)), np.uint8)
 
     def cuts(self, start: int, stop: int, rows: int) -> Iterator[tuple[int, int]]:
         """Split whole row groups into the shortest runs of at least `rows`, and what is left."""

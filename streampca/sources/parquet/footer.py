@@ -82,6 +82,11 @@ class Footer:
             raise OSError("its row groups differ in their columns")
         return chunks.reshape(len(self.groups), -1, len(_CHUNKS))
 
+    @property
+    def chunk_starts(self) -> Array:
+        dictionary, data = self.chunks[..., DICTIONARY_AT], self.chunks[..., DATA_AT]
+        return np.where((dictionary > 0) & (dictionary < data), dictionary, data)
+
     def layout(self, places: Sequence[int]) -> tuple[bytes, bytes]:
         """The stored schema, and the notes after the row groups. Equal ones give equal headers."""
         head = self._head(places) if places else b""

@@ -32,14 +32,24 @@ class Leaves:
     facts: Array
     width: int = 0  # of a list, or 0
 
+    def stretch(self, stored: Footer, size: int) -> range:
+        """The bytes of a file that hold all the row groups, if these columns are half of them."""
+        if (own := self.chunks(stored, np.array([[0, size]]))) is None:
+            return range(0)
+        starts = stored.chunk_starts
+        low, high = (
+            max(int(starts.min()), 0),
+            min(int((starts + stored.chunks[..., footer.STORED]).max()), size),
+        )
+        return range(low, high) if high - low <= 2 * own[:, STORED].sum() else range(0)
+
     def chunks(self, stored: Footer, extents: Array) -> Array | None:
         """The table that `pages.find` takes. `extents` say where each group's file lies."""
         if stored.chunks.shape[1] <= self.facts[:, 0].max():
             return None
         given, counts = stored.chunks[:, self.facts[:, 0]], stored.groups[:, :1] * (self.width or 1)
         codecs, sizes = given[..., footer.CODEC], given[..., footer.STORED]
-        dictionary, data = given[..., footer.DICTIONARY_AT], given[..., footer.DATA_AT]
-        starts = np.where((dictionary > 0) & (dictionary < data), dictionary, data)
+        starts = stored.chunk_starts[:, self.facts[:, 0]]
         if (
             (given[..., footer.COUNT] != counts).any()
             or (given[..., footer.ELSEWHERE] != ABSENT).any()

@@ -34,6 +34,7 @@ _HEADER = np.array(
     ]
 )
 _LONGEST_HEADER, WINDOW, _LARGEST_PAGE = 512, 1 << 15, 1 << 28
+_STRETCH = 64  # of values: most have no null
 
 
 class Bytes(NamedTuple):
@@ -213,19 +214,17 @@ def decode(
 
     if present < n:
         _take(page, cells, indexes, dictionary, wide(0), values[:present])
-        for i in range(n - 1, -1, -1):
-            present -= levels[i]
-            values[i] = values[present] if levels[i] else np.nan
     height, step, columns = len(band) // shape[2], shape[1], shape[2]
     first = page[FIRST] - shape[0]
     row = max(first, 0)
+    taken = _count(levels[: row - first], page[DEFINED]) if present < n else 0
     while row < min(first + n, height):
         top = row // step * step
         rows = min(step, height - top)
         count = min(first + n, top + rows) - row
         out = band[top * columns + page[COLUMN] * rows + row - top :][:count]
         if present < n:
-            copy(values[row - first :], out)
+            taken += _spread(values[taken:], levels[row - first :], out)
         else:
             _take(page, cells, indexes, dictionary, row - first, out)
         row += count
@@ -263,6 +262,22 @@ def _count(levels: Array, level: int) -> int:
     for i in range(len(levels)):
         count = np.int32(count + np.int32(levels[unsigned(i)] == wanted))
     return int(count)
+
+
+@compiled(allocates=False)
+def _spread(values: Array, levels: Array, out: Array) -> int:
+    """Put NaN where the level is 0, and values elsewhere. Return how many that took."""
+    taken = 0
+    for low in range(0, len(out), _STRETCH):
+        own, marks = out[low : low + _STRETCH], levels[low : low + _STRETCH]
+        if len(own) == _count(marks, wide(1)) == _STRETCH:
+            copy(values[taken:], own)
+            taken += _STRETCH
+            continue
+        for i in range(len(own)):
+            own[unsigned(i)] = values[unsigned(taken)] if marks[unsigned(i)] else np.nan
+            taken += marks[unsigned(i)]
+    return taken
 
 
 @compiled(allocates=False)

@@ -9,7 +9,6 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from streampca.core.workspace import Array, Workspace
-from streampca.errors import reading
 from streampca.sources.base import Block, Partition, Schema
 from streampca.sources.binary import SLACK
 from streampca.sources.joining import Joined
@@ -17,7 +16,7 @@ from streampca.sources.parquet.direct import Decoder
 from streampca.sources.parquet.file import ParquetFile
 from streampca.sources.parquet.footer import Footer
 from streampca.sources.tables import labels_of
-from streampca.storage.locations import each_file, is_remote, open_file
+from streampca.storage.locations import each_file, is_remote
 from streampca.storage.system_calls import read_all
 
 # Of a block: the most that its files may take, and that with the tables of their pages.
@@ -39,7 +38,7 @@ def read(
     try:
         footer, extents = _footer(files, ends, content)
         band = range(0, joined.rows, joined.rows)
-        decoder = Decoder(layout, footer, content, extents, band, joined.rows, workspace)
+        decoder = Decoder(layout, footer, band, joined.rows, workspace, content, extents)
         if (cells := next(decoder.features(schema.dtype), None)) is None or not labels:
             return None if cells is None else Block(cells)
         columns = _labels(decoder, files, ends, layout.stored(labels))
@@ -51,16 +50,15 @@ def read(
 
 
 def _loaded(files: Sequence[ParquetFile], ends: Sequence[int], content: Array) -> bool:
-    """Put the files end to end, and return whether they are as long as they were."""
+    """Put the files end to end, and return whether that worked."""
     if not is_remote(files[0].path):
         return read_all([str(file.path) for file in files], content) == ends[-1]
 
-    def load(number: int) -> bool:
-        file, own = files[number], content[ends[number] : ends[number + 1]]
-        with reading(file.path), open_file(file.path) as stored:
-            return bool(stored.readinto(own.data) == file.size)  # type: ignore[attr-defined]
+    def load(number: int) -> None:
+        files[number].fetch(0, content[ends[number] : ends[number + 1]])
 
-    return all(each_file(load, range(len(files)), files[0].path))
+    list(each_file(load, range(len(files)), files[0].path))
+    return True
 
 
 def _footer(

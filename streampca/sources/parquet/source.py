@@ -1,9 +1,9 @@
 """Parquet files, in bounded memory however large their row groups are."""
 
 from collections.abc import Generator, Iterator, Sequence
-from contextlib import ExitStack, closing
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import pairwise
 from typing import NamedTuple, Self
 
@@ -14,11 +14,12 @@ from streampca.core.sizes import block_rows
 from streampca.core.workspace import Workspace
 from streampca.errors import reading
 from streampca.sources.base import Block, Source, Span
+from streampca.sources.binary import SLACK
 from streampca.sources.hive import with_hive
 from streampca.sources.joining import Joined, most_joined, one_by_one
 from streampca.sources.parquet import batches, small
 from streampca.sources.parquet.direct import Decoder
-from streampca.sources.parquet.file import DAMAGE, ParquetFile, Run, opened
+from streampca.sources.parquet.file import DAMAGE, REQUEST_BYTES, ParquetFile, Run, opened
 from streampca.sources.parquet.footer import Footer
 from streampca.sources.tables import labels_of, to_block
 from streampca.storage.locations import is_remote
@@ -27,6 +28,7 @@ from streampca.storage.locations import is_remote
 _BATCH_COPIES = 4
 _BATCH_LABEL_BYTES = 4 << 20
 _LEAST_BAND_BYTES = 4 << 20
+_STORED_GROWTH = 1.5  # Floats with a dictionary take more room than without.
 # Arrow must decode all the labels before each share of a row group, so there are not many.
 _MOST_SHARES = 8
 _PAGE_CELLS = 1 << 17  # in a usual page, at most. A shorter share would mostly decode others' rows.
@@ -39,7 +41,6 @@ class _Read(NamedTuple):
     footer: Footer  # of the run's row groups alone
     run: Run
     size: int
-    decoder: Decoder | None
 
     def after(self, rows: int) -> Self:
         return self._replace(run=self.run._replace(start=self.run.start + rows))
@@ -61,6 +62,9 @@ class ParquetSource(Source):
         batch = _BATCH_COPIES * min(self._batch_rows, tallest) * self._row_bytes
         joined = most_joined(self) * self._row_bytes
         footer = max(file.footer_bytes(self._batch_rows) for file in self.partitions)
+        if is_remote(self.partitions[0].path) and self.reads_together and not self.spools:
+            band = min(self._band_rows, tallest) * self._row_bytes
+            held = int(_STORED_GROWTH * held) + band + REQUEST_BYTES
         return footer + batch + held + (1 if self.spools else small.COPIES) * joined
 
     @property
@@ -77,11 +81,9 @@ class ParquetSource(Source):
     def spans(self, rows: int) -> Iterator[Span]:
         for file in self.partitions:
             for start, stop in file.cuts(0, file.rows, rows):
-                least = (
-                    max(rows, _PAGE_CELLS // (file.layout.features.width or 1))
-                    if file.layout
-                    else stop
-                )
+                # Each share of a remote row group would fetch it all.
+                layout = None if is_remote(file.path) else file.layout
+                least = max(rows, _PAGE_CELLS // (layout.features.width or 1)) if layout else stop
                 shares = min(max((stop - start) // least, 1), _MOST_SHARES)
                 ends = (start + (stop - start) * share // shares for share in range(shares + 1))
                 yield from (Span(file, low, high, high - low) for low, high in pairwise(ends))
@@ -93,44 +95,65 @@ class ParquetSource(Source):
             yield block or one_by_one(self, file, self.schema.dtype, workspace, labels)
             return
         assert isinstance(file, ParquetFile)
-        with reading(file.path, *DAMAGE), ExitStack() as stack:
+        with reading(file.path, *DAMAGE):
             # Read for each task, it would cost the file's size squared.
-            whole = workspace.remembered(file.path, lambda: Footer.of(file.path))
-            layout = None if self.spools or is_remote(file.path) else file.layout
-            handle = stack.enter_context(file.path.open("rb", 0)).fileno() if layout else -1
+            whole = workspace.remembered(file.path, file.footer)
             for run in file.runs(span.start, span.stop, self._batch_rows):
                 footer, rows = whole.only(run.groups, file.places), run.stop - run.start
                 size = -(-rows // -(-rows // self._batch_rows))  # Equal batches leave no short one.
-                bands = range(run.start, run.stop, max(self._band_rows // size, 1) * size)
-                where = handle, np.array([[0, file.size]])
-                decoder = (
-                    Decoder(layout, footer, *where, bands, size, workspace) if layout else None
-                )
-                yield from self._blocks(_Read(file, footer, run, size, decoder), workspace, labels)
+                read = _Read(file, footer, run, size)
+                with self._decoder(read, workspace) as decoder:
+                    yield from self._blocks(read, decoder, workspace, labels)
 
-    def _blocks(self, read: _Read, workspace: Workspace, labels: Sequence[str]) -> Iterator[Block]:
+    @contextmanager
+    def _decoder(self, read: _Read, workspace: Workspace) -> Iterator[Decoder | None]:
+        """A local file is read a page at a time. Of a remote one, a whole run must be held."""
+        file, footer, run, size = read
+        if self.spools or not file.layout:
+            yield None
+            return
+        bands = range(run.start, run.stop, max(self._band_rows // size, 1) * size)
+        decoder = partial(Decoder, file.layout, footer, bands, size, workspace)
+        if not is_remote(file.path):
+            with file.path.open("rb", buffering=0) as stored:
+                yield decoder(stored.fileno(), np.array([[0, file.size]]))
+            return
+        own = file.layout.features.stretch(footer, file.size)
+        if 0 < len(own) <= _STORED_GROWTH * self._held_bytes(run.rows):
+            content = workspace.array("files", (len(own) + SLACK,), np.uint8)
+            file.fetch(own.start, content[:-SLACK])
+            yield decoder(content, np.array([[0, own.stop]]) - own.start)
+        else:
+            yield None
+
+    def _blocks(
+        self, read: _Read, decoder: Decoder | None, workspace: Workspace, labels: Sequence[str]
+    ) -> Iterator[Block]:
         """The blocks are the same, whichever decoder makes them."""
         schema = self.schema
-        with closing(self._labels(read, labels)) as named:
-            for cells in read.decoder.features(schema.dtype) if read.decoder else ():
-                yield Block(cells, labels_of(next(named), schema, labels) if labels else None)
-                read = read.after(len(cells))
+        if decoder:
+            with closing(self._labels(read, decoder, labels)) as named:
+                for cells in decoder.features(schema.dtype):
+                    yield Block(cells, labels_of(next(named), schema, labels) if labels else None)
+                    read = read.after(len(cells))
         if read.run.start < read.run.stop:
             workspace.release("band")
+            workspace.release("files")
             for batch in self._batches(read, schema.stored_names(labels)):
                 yield to_block(batch, schema, labels, workspace)
 
-    def _labels(self, read: _Read, names: Sequence[str]) -> Generator[pa.RecordBatch, None, None]:
-        assert read.decoder
-        if stored := read.decoder.layout.stored(names):
-            for batch in read.decoder.labels(stored):
+    def _labels(
+        self, read: _Read, decoder: Decoder, names: Sequence[str]
+    ) -> Generator[pa.RecordBatch, None, None]:
+        if stored := decoder.layout.stored(names):
+            for batch in decoder.labels(stored):
                 yield with_hive(batch, read.file.hive, names)
                 read = read.after(len(batch))
         yield from self._batches(read, names)
 
     def _batches(self, read: _Read, names: Sequence[str]) -> Iterator[pa.RecordBatch]:
         """By Arrow, in whichever way the budget allows."""
-        file, footer, run, size, _ = read
+        file, footer, run, size = read
         is_whole = self._is_whole(run.rows)
         with opened(file.path, footer.metadata, len(self.column_bytes), is_whole) as parquet:
             needed = set(names)
