@@ -9,6 +9,7 @@ import numpy as np
 from streampca.core.batch import Batch
 from streampca.core.centring import Centring, center, of_rows
 from streampca.core.native import compiled
+from streampca.core.simd import VECTOR_BYTES
 from streampca.core.sizes import projected_rows
 from streampca.core.sparse_products import times
 from streampca.core.tiles import kernel_input, shaped, turn, turned
@@ -50,7 +51,9 @@ def project(batch: Batch, projection: Projection, direct: bool, workspace: Works
     (m, d), dtype, n = projection.basis.shape, projection.basis.dtype, len(batch.rows)
     cells, by_column = kernel_input(batch.rows, dtype, workspace)
     centring = projection.centring
-    step = max(min(projected_rows(m, d, dtype.itemsize), n), 1)
+    # OpenBLAS has kernels for small products only under AVX-512.
+    fewest = 16 if VECTOR_BYTES == 64 and not by_column else 96
+    step = max(min(projected_rows(m, d, dtype.itemsize, fewest), n), 1)
     scores = workspace.array("scores", (d, n) if by_column else (n, d), dtype)
     sums = workspace.array("sums", (3, n), dtype)
     turns = not by_column and m * dtype.itemsize <= _TURNED_BYTES and n >= _TURNED_ROWS

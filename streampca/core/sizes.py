@@ -15,13 +15,13 @@ def tile_rows(n_features: int, itemsize: int) -> int:
     return min(max(_TILE_BYTES // (n_features * itemsize) // 1040, 1), 3) * 1040
 
 
-def projected_rows(n_features: int, n_components: int, itemsize: int) -> int:
-    """Rows in one projection: a small product, if that leaves enough of them."""
+def projected_rows(n_features: int, n_components: int, itemsize: int, fewest: int) -> int:
+    """Rows in one projection: a small product, if that leaves the `fewest` or more."""
     few, usual = (
         SMALL_PRODUCT // (n_features * n_components) // 16 * 16,
         tile_rows(n_features, itemsize),
     )
-    return min(few, usual) if few >= 96 else usual
+    return min(few, usual) if few >= fewest else usual
 
 
 def block_rows(n_features: int, itemsize: int) -> int:

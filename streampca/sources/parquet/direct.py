@@ -69,18 +69,18 @@ class Decoder:
         columns, width, array = len(leaves.facts), leaves.width or 1, self.workspace.array
         most, stored = int(every[:, COUNT].max()), int(every[:, STORED].max())
         by_python = ((every[:, CODEC] == ZSTD) | (every[:, CHECKSUM] != ABSENT)).any()
-        page = array("page", (int(every[:, SIZE].max()) + SLACK,), np.uint8)
+        room = (int(every[:, SIZE].max()) + SLACK,)
+        plain = array("page", room, np.uint8), array("dictionary", room, np.uint8)
         scratch = (
             array("levels", (most,), np.uint8),
-            array("indexes", (2 * most,), np.uint32),
+            array("indexes", (2 * most + 2,), np.uint32),
             array("values", (most,), dtype),
-            array("dictionary", (most,), dtype),
         )
         for low in self.bands:
             rows, step = min(self.bands.step, self.bands.stop - low), self.size * width
             band = array(name, (rows * columns * width,), dtype)
             own = _needed(every, low * width, (low + rows) * width)
-            rest = page, np.array([low * width, step, columns, -1, 0]), *scratch, band
+            rest = *plain, np.array([low * width, step, columns, -1, 0]), *scratch, band
             given = self._bytes(stored)
             if not (
                 self._read_groups(given, own, rest) if by_python else pages.read(*given, own, *rest)

@@ -153,33 +153,44 @@ def gather(file: int, stored: Array, window: Array, pages: Array, out: Array) ->
 
 @compiled(allocates=False)
 def read(
-    file: int, stored: Array, window: Array, pages: Array, content: Array, *rest: Array
+    file: int,
+    stored: Array,
+    window: Array,
+    pages: Array,
+    content: Array,
+    dictionary: Array,
+    *rest: Array,
 ) -> bool:
-    """Read, decompress and `decode` pages that are uncompressed or in Snappy."""
+    """Read, decompress and `_decode` pages that are uncompressed or in Snappy."""
     for number in range(len(pages)):
         page = pages[number]
         at = _fetch(file, stored, window, page[START], page[STORED], wide(WINDOW))
-        levels = page[LEVELS]
         if at < 0:
             return False
+        levels, is_dictionary = page[LEVELS], page[ENCODING] == DICTIONARY
+        plain = dictionary if is_dictionary else content
         if page[CODEC] == SNAPPY:
-            copy(stored[at:], content[:levels])
-            if not unsnap(stored, at + levels, at + page[STORED], content, levels, page[SIZE]):
+            copy(stored[at:], plain[:levels])
+            if not unsnap(stored, at + levels, at + page[STORED], plain, levels, page[SIZE]):
                 return False
-        if not decode(page, content if page[CODEC] == SNAPPY else stored[at:], *rest):
+        elif is_dictionary:
+            copy(stored[at:], plain[: page[SIZE]])
+        else:
+            plain = stored[at:]
+        if not _decode(page, plain, dictionary, *rest):
             return False
     return True
 
 
 @compiled(allocates=False)
-def decode(
+def _decode(
     page: Array,
     content: Array,
+    dictionary: Array,
     shape: Array,
     levels: Array,
     indexes: Array,
     values: Array,
-    dictionary: Array,
     band: Array,
 ) -> bool:
     """Put a page's values in a band of blocks, each of which is stored by column.
@@ -190,12 +201,13 @@ def decode(
     n, size, item = page[COUNT], page[SIZE], 4 if page[TYPE] in (INT32, FLOAT) else 8
     if page[ENCODING] == DICTIONARY:
         shape[3], shape[4] = page[CHUNK], n
-        return n * item <= size and _convert(content, page[TYPE], dictionary[:n])
+        return bool(n * item <= size)
     at, present = _levels(page, content, levels[:n])
     if at < 0:
         return False
     cells = content[at:]
     if page[ENCODING] == INDEXED:
+        cells = dictionary
         bits = wide(content[at])
         if present and not (
             shape[3] == page[CHUNK]
@@ -213,7 +225,7 @@ def decode(
                 cells[unsigned(i * item + byte)] = content[unsigned(at + byte * present + i)]
 
     if present < n:
-        _take(page, cells, indexes, dictionary, wide(0), values[:present])
+        _take(page, cells, indexes, wide(0), values[:present])
     height, step, columns = len(band) // shape[2], shape[1], shape[2]
     first = page[FIRST] - shape[0]
     row = max(first, 0)
@@ -226,7 +238,7 @@ def decode(
         if present < n:
             taken += _spread(values[taken:], levels[row - first :], out)
         else:
-            _take(page, cells, indexes, dictionary, row - first, out)
+            _take(page, cells, indexes, row - first, out)
         row += count
     return True
 
@@ -289,24 +301,23 @@ def _largest(indexes: Array) -> int:
 
 
 @compiled(allocates=False)
-def _take(
-    page: Array, cells: Array, indexes: Array, dictionary: Array, first: int, out: Array
-) -> None:
-    if page[ENCODING] == INDEXED:
-        for i in range(len(out)):
-            out[unsigned(i)] = dictionary[indexes[unsigned(first + i)]]
+def _take(page: Array, cells: Array, indexes: Array, first: int, out: Array) -> None:
+    """Convert values from the `first` on. In an indexed page, `cells` are the dictionary's."""
+    kind, is_indexed, whole = page[TYPE], page[ENCODING] == INDEXED, cells[: len(cells) & -8]
+    if kind == DOUBLE:
+        _pick(whole.view(np.float64), is_indexed, indexes, first, out)
+    elif kind == FLOAT:
+        _pick(whole.view(np.float32), is_indexed, indexes, first, out)
+    elif kind == INT64:
+        _pick(whole.view(np.int64), is_indexed, indexes, first, out)
     else:
-        _convert(cells[first * (4 if page[TYPE] in (INT32, FLOAT) else 8) :], page[TYPE], out)
+        _pick(whole.view(np.int32), is_indexed, indexes, first, out)
 
 
 @compiled(allocates=False)
-def _convert(cells: Array, kind: int, out: Array) -> bool:
-    if kind == DOUBLE:
-        copy(cells[: 8 * len(out)].view(np.float64), out)
-    elif kind == FLOAT:
-        copy(cells[: 4 * len(out)].view(np.float32), out)
-    elif kind == INT64:
-        copy(cells[: 8 * len(out)].view(np.int64), out)
+def _pick(cells: Array, is_indexed: bool, indexes: Array, first: int, out: Array) -> None:
+    if is_indexed:
+        for i in range(len(out)):
+            out[unsigned(i)] = cells[indexes[unsigned(first + i)]]
     else:
-        copy(cells[: 4 * len(out)].view(np.int32), out)
-    return True
+        copy(cells[first:], out)
