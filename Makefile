@@ -3,6 +3,9 @@ VENV ?= .venv
 ARGS ?= peers
 BIN := $(VENV)/bin
 
+# The tests start hundreds of processes, each of which would compile the package again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test lint bench
 
 demo: $(VENV)/installed

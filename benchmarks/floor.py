@@ -19,7 +19,7 @@ _own = threading.local()
 def floor(workload, path, output, bucket=None, solver=None, products=0):
     """`solver` and its number of `products` are as streampca's run had them."""
     parts, rows = _parts(workload, f"{bucket}/{path.name}" if bucket else path)
-    dtype = np.dtype(float if workload.steep or workload.dtype != "<f4" else "f4")
+    dtype = np.dtype("f4" if workload.dtype in ("<f4", "|u1") and not workload.steep else "f8")
     m, d = workload.features, workload.components
     solver = solver or ("gram" if m > rows else "covariance")
     basis, block = np.ones((m, d), dtype), np.ones((m, d + 8), dtype)
@@ -46,9 +46,7 @@ def floor(workload, path, output, bucket=None, solver=None, products=0):
     passes = _sparse_passes(basis) if workload.density < 1 else [*passes, project]
     if workload.kind in ("csv", "duckdb"):  # These need be parsed only once.
         passes = [lambda cells: (scatter(cells), project(cells))]
-    # Where files are tiny, threads only contend for the GIL.
-    threads = 1 if workload.block * m < 10_000 and workload.files else os.cpu_count()
-    with threadpool_limits(1), ThreadPoolExecutor(threads) as pool:
+    with threadpool_limits(1), ThreadPoolExecutor(os.cpu_count()) as pool:
         for work in passes:
             list(pool.map(lambda part, work=work: [work(cells) for cells in part()], parts))
 
@@ -80,12 +78,14 @@ def _parts(workload, path):
     from streampca.job import stages
     from streampca.job.job_file import read_job
     from streampca.sources.base import Request
+    from streampca.sources.preparation import Reader
 
     request = Request(read_job({"input": workload.input(path)}))
     source = stages.opened(stages.selected_inputs(request), request, None)
 
     def blocks(task):
         workspace = vars(_own).setdefault("workspace", Workspace())
-        return (block.rows for span in task.spans for block in source.read(span, workspace, ()))
+        spans = Reader(source, request, 0).joined(task.spans, gated=False)
+        return (block.rows for span in spans for block in source.read(span, workspace, ()))
 
     return [partial(blocks, task) for task in cut(source, source.row_cells)], source.rows

@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from streampca.estimator import PCA
     from streampca.job.job_file import JobLike
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 __all__ = ["PCA", "Error", "GateTripped", "load", "run"]
 
 

@@ -2,8 +2,6 @@
 
 import json
 import logging
-import signal
-import sys
 import tempfile
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -13,6 +11,7 @@ import click
 
 from streampca import __version__, terminal
 from streampca.errors import ClusterLost, Error, GateTripped
+from streampca.stopping import leaving_on_sigterm
 
 if TYPE_CHECKING:
     from streampca.settings import Job
@@ -76,9 +75,8 @@ def main() -> None:
     log.addHandler(logging.StreamHandler())
     log.setLevel(logging.INFO)
     log.propagate = False
-    # Batch systems stop a job with SIGTERM; leaving by an exception lets it tidy up.
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit("Terminated."))
-    commands()
+    with leaving_on_sigterm():
+        commands()
 
 
 def _quieten(context: click.Context, option: click.Parameter, quiet: bool) -> None:

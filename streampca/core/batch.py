@@ -8,6 +8,7 @@ import numpy as np
 from streampca.core.moments import UNGROUPED
 from streampca.core.schema import Features
 from streampca.core.sparse import Sparse
+from streampca.core.tiles import is_by_column
 from streampca.core.workspace import Array, Workspace
 from streampca.errors import Error
 
@@ -63,7 +64,7 @@ class Batch(NamedTuple):
         rows = self.rows
         if isinstance(rows, Sparse) or isinstance(which, slice):
             rows = rows[which]
-        elif abs(rows.strides[0]) < abs(rows.strides[1]):
+        elif is_by_column(rows):
             rows = rows.T.take(which, axis=1).T
         else:
             rows = rows.take(which, axis=0)

@@ -12,6 +12,7 @@ import numpy as np
 
 from streampca.core.native import compiled
 from streampca.core.schema import result_dtype
+from streampca.core.tiles import is_by_column
 from streampca.core.triangle import add_mirrored
 from streampca.core.workspace import Array, Workspace
 
@@ -74,7 +75,7 @@ class Gaps:
 
 def counted(rows: Array) -> tuple[Array, Array]:
     """Return which rows lack a cell, and how many cells each feature lacks."""
-    by_column = abs(rows.strides[0]) < abs(rows.strides[1])
+    by_column = is_by_column(rows)
     cells = np.ascontiguousarray(rows.T if by_column else rows, result_dtype(rows.dtype)).view()
     cells.flags.writeable = False
     across, down = np.zeros(cells.shape[1], np.int32), np.empty(len(cells), np.int32)

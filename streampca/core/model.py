@@ -160,13 +160,10 @@ class Model:
     def leading(self, component: int, count: int = 3) -> dict[str, float]:
         """A component's largest entries, by their features' names."""
         z, name = self.components[component], self.recipe.features.name
-        large = np.flatnonzero(
-            abs(z) >= np.partition(abs(z), -min(count, len(z)))[-min(count, len(z))]
-        )
-        return {
-            name(j): float(z[j])
-            for j in large[np.argsort(-abs(z[large]), kind="stable")][:count].tolist()
-        }
+        sizes, last = abs(z), -min(count, len(z))
+        large = np.flatnonzero(sizes >= np.partition(sizes, last)[last])
+        largest = large[np.argsort(-sizes[large], kind="stable")][:count]
+        return {name(j): float(z[j]) for j in largest.tolist()}
 
     @cached_property
     def id(self) -> str:

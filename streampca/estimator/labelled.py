@@ -96,10 +96,11 @@ class Labelled:
         )
 
 
-def restored(
-    scores: xr.DataArray, grid: Grid, center_by: str | None, inverse: Callable[..., Any]
-) -> Any:
+def restored(given: Any, grid: Grid, center_by: str | None, inverse: Callable[..., Any]) -> Any:
     """Put the rows that scores stand for on the grid: an array, or a data set of several."""
+    scores = given["scores"] if isinstance(given, xr.Dataset) else given
+    if "component" not in scores.dims:
+        scores = scores.rename({scores.dims[-1]: "component"})
     scores = scores.transpose(..., "component")
     samples, groups = scores.isel(component=0, drop=True), None
     if center_by:

@@ -210,13 +210,7 @@ class PCA(Attributes, ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEst
         if inputs.is_labelled(X) and isinstance(recipe.features, Grid) and groups is None:
             from streampca.estimator.labelled import restored
 
-            scores = X["scores"] if hasattr(X, "data_vars") else X
-            scores = (
-                scores
-                if "component" in scores.dims
-                else scores.rename({scores.dims[-1]: "component"})
-            )
-            return restored(scores, recipe.features, recipe.pca.center_by, self.inverse_transform)
+            return restored(X, recipe.features, recipe.pca.center_by, self.inverse_transform)
         X = X.data if inputs.is_labelled(X) else X
         restore, kind = partial(_restore, Restorer.of(self.model_), groups), inputs.kind_of(X)
         if bool(self.model_.recipe.pca.center_by) != (groups is not None):

@@ -1,10 +1,7 @@
 """What a job's passes share: its saved progress, its scratch folders and its cluster."""
 
 import os
-import signal
-import sys
 import tempfile
-import threading
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import partial
@@ -18,6 +15,7 @@ from streampca.execution.journal import Journal
 from streampca.execution.plan import is_on_cluster
 from streampca.settings import Job
 from streampca.sources.base import Request
+from streampca.stopping import leaving_on_sigterm
 from streampca.storage.locations import is_remote, locate
 from streampca.storage.staging import Stage, staging
 from streampca.storage.state import digest
@@ -83,11 +81,16 @@ def resumable(request: Request, results: Sequence[str | None], *facts: object) -
     job = request.job
     identity, home = partial(_identity, request, facts), _home(job, results)
     with ExitStack() as stack:
-        stack.enter_context(_leaving_on_sigterm())
-        if home is None or job.compute.checkpoint_seconds is None:
-            yield Runtime(job, stack, digest(home) if home else "")
+        stack.enter_context(leaving_on_sigterm())
+        if home is None:
+            yield Runtime(job, stack)
             return
-        stage = stack.enter_context(staging(home.parent, f".{home.name}.streampca.progress-", home))
+        progress = staging(home.parent, f".{home.name}.streampca.progress-", home)
+        if job.compute.checkpoint_seconds is None:
+            yield Runtime(job, stack, digest(home))
+            with progress:  # What an earlier run saved is of no more use.
+                return
+        stage = stack.enter_context(progress)
         journal = Journal(stage, identity, job.compute.checkpoint_seconds)
         runtime = Runtime(job, stack, digest(home), journal)
         with journal.saving():
@@ -124,16 +127,3 @@ def _seen_by_all(job: Job) -> str:
     """A cluster's workers must see the output's folder, and are likely to see the working one."""
     output = job.output.path
     return str(locate(output).parent) if output and not is_remote(output) else os.getcwd()
-
-
-@contextmanager
-def _leaving_on_sigterm() -> Iterator[None]:
-    """Batch systems stop a job with SIGTERM. Leaving by an exception lets it save its progress."""
-    is_ours = threading.current_thread() is threading.main_thread()
-    if is_ours := is_ours and signal.getsignal(signal.SIGTERM) is signal.SIG_DFL:
-        signal.signal(signal.SIGTERM, lambda *_: sys.exit("Terminated."))
-    try:
-        yield
-    finally:
-        if is_ours:
-            signal.signal(signal.SIGTERM, signal.SIG_DFL)

@@ -109,9 +109,8 @@ class _Queue:
             return
         self._polled_at = time.monotonic()
         queue = subprocess.run(["squeue", "--me", "-h", "-o", "%A"], capture_output=True, text=True)
-        alive = {
-            name for name, job in cluster.workers.items() if job.job_id in queue.stdout.split()
-        }
+        listed = set(queue.stdout.split())
+        alive = {name for name, job in cluster.workers.items() if job.job_id in listed}
         ended = cluster.worker_spec.keys() - alive
         if queue.returncode or not ended:
             return

@@ -61,8 +61,8 @@ def joined(locations: Sequence[str], adjust: Callable[[Recipe, str], Recipe]) ->
     """The model of a whole set of shards. `adjust` settles, or refuses, each one's settings."""
     # They are read twice, so that only one need be in memory beside the total.
     first, places = shard_file.load(locations[0]), dict[int, str]()
-    for location in locations:
-        shard = shard_file.load(location)
+    for place, location in enumerate(locations):
+        shard = shard_file.load(location) if place else first
         _check_alike(first, shard, locations[0], location)
         recipe = adjust(shard.recipe, location)
         if (number := shard.share.number) in places:

@@ -39,6 +39,7 @@ def facts(model: Model, summary: Mapping[str, Any]) -> dict[str, Any]:
     ]
     scored = {"rows_dropped": summary.get("rows_unscored", 0)}
     scored["rows_imputed"] = summary.get("rows_scored_imputed", 0)
+    gaps = summary.get("missing_cells") or model.account.missing_cells
     return {
         "model": model,
         "lines": lines,
@@ -47,15 +48,7 @@ def facts(model: Model, summary: Mapping[str, Any]) -> dict[str, Any]:
         "saved": 1 - _numbers(n, m, d) / (n * m),
         "fitted_rows": _fates(model.account.counts),
         "scored_rows": _fates(scored),
-        "gaps": listing(
-            (
-                f"{name} ({count:,})"
-                for name, count in (
-                    summary.get("missing_cells") or model.account.missing_cells
-                ).items()
-            ),
-            12,
-        ),
+        "gaps": listing((f"{name} ({count:,})" for name, count in gaps.items()), 12),
         "feature_names": listing(names.parts, 30),
         "key_names": listing(summary.get("keys", ()), 30),
         "left_out": listing(summary.get("left_out", ()), 30),

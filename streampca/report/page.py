@@ -51,20 +51,18 @@ def _templates() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters.update(
-        count=lambda n: f"{n:,.0f}",
-        percent=lambda share: (
-            f"{share:.2%}" if 0 < share < 0.1 or 0.99 < share < 1 else f"{share:.1%}"
-        ),
-        number=lambda value: (
-            f"{value:,.0f}"
-            if 1e4 <= value < 1e9
-            else f"{value:.4g}"
-            if math.isfinite(value)
-            else "none"
-        ),
-    )
+    environment.filters.update(count="{:,.0f}".format, percent=_percent, number=_number)
     return environment
+
+
+def _percent(share: float) -> str:
+    return f"{share:.2%}" if 0 < share < 0.1 or 0.99 < share < 1 else f"{share:.1%}"
+
+
+def _number(value: float) -> str:
+    if not math.isfinite(value):
+        return "none"
+    return f"{value:,.0f}" if 1e4 <= value < 1e9 else f"{value:.4g}"
 
 
 def _image(figure: Figure) -> str:

@@ -130,13 +130,10 @@ def _density(
 def _plain_numbers(axis: Any, limits: tuple[float, float]) -> None:
     """Label a logarithmic axis without mathematical text."""
     ratio = limits[1] / limits[0]
-    steps = (
-        (1.0,)
-        if ratio > 200
-        else (1.0, 2.0, 5.0)
-        if ratio > 6
-        else np.arange(1, 10, 0.5 if ratio < 2.5 else 1).tolist()
-    )
+    if ratio > 6:
+        steps = [1.0] if ratio > 200 else [1.0, 2.0, 5.0]
+    else:
+        steps = np.arange(1, 10, 0.5 if ratio < 2.5 else 1).tolist()
     axis.set_major_locator(LogLocator(subs=steps))
     axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
     axis.set_minor_formatter(NullFormatter())

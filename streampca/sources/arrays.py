@@ -10,6 +10,7 @@ from streampca.errors import Error
 from streampca.settings import Csv
 from streampca.sources.base import Request, Schema
 
+_UNSET = None, (), Csv()
 GRID_SETTINGS = "variable", "sample_dims", "feature_weights"
 
 
@@ -42,7 +43,7 @@ def refuse_settings(request: Request, subject: str, *keys: str) -> None:
     """A setting that cannot take effect is an error, lest the user rely on it."""
     given = request.job.input
     for key in keys:
-        if getattr(given, key) not in (None, (), Csv()):
+        if getattr(given, key) not in _UNSET:
             raise Error(f"input.{key} does not apply to {subject}. Remove it from the job.")
 
 

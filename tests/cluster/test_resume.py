@@ -66,6 +66,13 @@ def test_the_other_routes_go_on_too(name, event):
     assert summary["rows_read"] < summary["rows"] - 30_000 * (name == "state")
 
 
+def test_a_run_that_saves_nothing_clears_what_was_saved():
+    expected = undisturbed(job := jobs.job("zarr"))
+    stopped(job, "score", 5)
+    summary = streampca.run(job | {"compute": {"checkpoint_seconds": None}})
+    assert (summary["rows_read"], published(""), litter()) == (N, expected, [])
+
+
 def test_without_a_signal_progress_is_saved_as_it_ages():
     expected = undisturbed(job := jobs.job("zarr", checkpoint_seconds=0.01))
     assert signalled(job, "score", 30, signal.SIGKILL).returncode == -signal.SIGKILL

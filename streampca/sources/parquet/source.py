@@ -61,8 +61,10 @@ class ParquetSource(Source):
         tallest, held = max(heights), max(map(self._held_bytes, heights))
         batch = _BATCH_COPIES * min(self._batch_rows, tallest) * self._row_bytes
         joined = most_joined(self) * self._row_bytes
-        footer = max(file.footer_bytes(self._batch_rows) for file in self.partitions)
-        if is_remote(self.partitions[0].path) and self.reads_together and not self.spools:
+        footer = max((file.footer_bytes(self._batch_rows) for file in self.partitions), default=0)
+        if not self.spools and any(
+            each.layout and is_remote(each.path) for each in self.partitions
+        ):
             band = min(self._band_rows, tallest) * self._row_bytes
             held = int(_STORED_GROWTH * held) + band + REQUEST_BYTES
         return footer + batch + held + (1 if self.spools else small.COPIES) * joined
