@@ -35,6 +35,7 @@ def compiled(
             nogil=True,
             fastmath=fastmath,
             error_model="numpy",
+            no_cfunc_wrapper=True,
             _nrt=allocates,
             forceinline=inline,
         )

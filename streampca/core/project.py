@@ -123,12 +123,10 @@ def _project_tiles(
             np.dot(basis.T, y, t)
         else:
             np.dot(y, basis, t)
+        emitted = shaped(spare, n, d, by_column) if turns else scores
+        _emit(t, by_column, 0 if turns else start, inverse_variances, whitening, emitted, q, t2)
         if turns:
-            emitted = shaped(spare, n, d, by_column)
-            _emit(t, by_column, 0, inverse_variances, whitening, emitted, q, t2)
-            turn(emitted[0:, 0:], scores[span, 0:])
-        else:
-            _emit(t, by_column, start, inverse_variances, whitening, scores, q, t2)
+            turn(emitted, scores[span])
         if direct:
             fitted = shaped(spare, n, m, by_column)
             if by_column:

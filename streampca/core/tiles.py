@@ -32,7 +32,7 @@ def kernel_input(rows: Array, dtype: DTypeLike, workspace: Workspace) -> tuple[A
 def turned(cells: Array, to_columns: bool, start: int, n: int, buffer: Array) -> Array:
     """Return n rows from `start` on, in the other layout, as a tile in a flat buffer."""
     tile = shaped(buffer, n, cells.shape[1 if to_columns else 0], to_columns)
-    turn(cells[start : start + n, 0:] if to_columns else cells[0:, start : start + n], tile[0:, 0:])
+    turn(cells[start : start + n] if to_columns else cells[:, start : start + n], tile)
     return tile
 
 

@@ -7,6 +7,8 @@ from typing import NamedTuple
 from streampca.errors import Error, size_text
 
 _TASK_RECORD_BYTES = 2_000
+# Compiling both precisions takes this beyond the libraries. A larger job has as much to spare.
+_LEAST_HELD = 50_000_000
 
 
 class Demand(NamedTuple):
@@ -35,7 +37,8 @@ class Budget:
         base += _TASK_RECORD_BYTES * (self.n_tasks + self.n_partitions)
         copies = processes if demand.each else 1
         waiting = self._waiting(slots) * demand.result
-        return int(base + copies * demand.shared + slots * demand.each + waiting)
+        held = copies * demand.shared + slots * demand.each + waiting
+        return int(base + max(held, processes * _LEAST_HELD))
 
     def most_slots(self, demand: Demand) -> int:
         """The most tasks that can run at once, which may be none."""

@@ -179,12 +179,18 @@ def test_a_few_very_wide_rows_take_under_a_gigabyte():
     )
 
 
-def test_a_refusal_names_a_budget_that_suffices():
-    write_npy("in.npy", sample(100, 5))
+@linux_only
+def test_a_refusal_names_a_budget_that_suffices_even_to_compile(monkeypatch):
+    # So steep a spectrum needs the kernels of both precisions.
+    write_npy(
+        "in.npy", (sample(5_000, 40) * np.geomspace(1, 1e-4, 40) @ noise(40, 40)).astype("f4")
+    )
     with pytest.raises(Error, match=r"compute\.memory is 100MB") as refusal:
-        run("in.npy", compute={"memory": "100MB"})
+        run("in.npy", 20, "s.parquet", compute={"memory": "100MB"})
     enough = re.search(r"Raise compute.memory to (\w+)", str(refusal.value))[1]
-    assert run("in.npy", compute={"memory": enough})["rows"] == 100
+    monkeypatch.setenv("NUMBA_CACHE_DIR", str(Path("kernels").absolute()))
+    peak, planned = peak_and_plan("in.npy", "s.parquet", enough, 20)
+    assert peak <= planned
 
 
 @pytest.mark.parametrize(

@@ -3,8 +3,6 @@
 Nothing in the input is trusted.
 """
 
-import numpy as np
-
 from streampca.core.native import compiled
 from streampca.core.workspace import Array
 from streampca.sources.binary import copy, unsigned, wide, words
@@ -64,15 +62,23 @@ def unpack(data: Array, at: int, end: int, bits: int, out: Array) -> bool:
         if at + ((n if head & 1 else 1) * bits + 7) // 8 > end:
             return False
         if not head & 1:
-            run[:] = given[at] & mask
+            value = given[at] & mask
+            for i in range(n):
+                run[i] = value
             at += (bits + 7) // 8
         else:
-            if bits == 16:
-                copy(data[at : at + 2 * n].view(np.uint16), run)
-            else:
-                for i in range(n):
-                    bit = unsigned(8 * at + i * bits)
-                    run[unsigned(i)] = given[bit >> unsigned(3)] >> (bit & unsigned(7)) & mask
+            # Eight numbers take `bits` bytes, and four of up to 16 bits lie in one word.
+            quick = n & -8 if bits <= 16 else 0
+            for i in range(0, quick, 8):
+                place = at + (i >> 3) * bits
+                low = given[unsigned(place)]
+                high = given[unsigned(place + (bits >> 1))] >> unsigned(4 * (bits & 1))
+                for k in range(4):
+                    run[unsigned(i + k)] = low >> unsigned(k * bits) & mask
+                    run[unsigned(i + k + 4)] = high >> unsigned(k * bits) & mask
+            for i in range(quick, n):
+                bit = unsigned(8 * at + i * bits)
+                run[unsigned(i)] = given[bit >> unsigned(3)] >> (bit & unsigned(7)) & mask
             at += (head >> 1) * bits
         done += n
     return True

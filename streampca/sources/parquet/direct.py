@@ -74,13 +74,18 @@ class Decoder:
         scratch = (
             array("levels", (most,), np.uint8),
             array("indexes", (2 * most + 2,), np.uint32),
-            array("values", (most,), dtype),
+            array("values", (8 * most,), np.uint8),
         )
         for low in self.bands:
             rows, step = min(self.bands.step, self.bands.stop - low), self.size * width
             band = array(name, (rows * columns * width,), dtype)
             own = _needed(every, low * width, (low + rows) * width)
-            rest = *plain, np.array([low * width, step, columns, -1, 0]), *scratch, band
+            rest = (
+                *plain,
+                np.array([low * width, step, columns, -1, 0, dtype.itemsize]),
+                *scratch,
+                band.view(np.uint8),
+            )
             given = self._bytes(stored)
             if not (
                 self._read_groups(given, own, rest) if by_python else pages.read(*given, own, *rest)
@@ -102,11 +107,11 @@ class Decoder:
         # Frames of zstd may be joined, but not across the levels that are stored plain.
         apart = np.diff(own[:, SIZE].cumsum() // _GROUP_BYTES) | np.diff(own[:, CODEC])
         apart |= own[1:, LEVELS] * (own[1:, CODEC] == ZSTD)
-        unpacker = zstandard.ZstdDecompressor()
+        unpacker, checks = zstandard.ZstdDecompressor(), (own[:, CHECKSUM] != ABSENT).any()
         for low, high in pairwise([0, *(np.flatnonzero(apart) + 1).tolist(), len(own)]):
             some = own[low:high].copy()
             stored = self._buffer("gathered", some[:, STORED])
-            if not (pages.gather(*given, some, stored) and _are_intact(some, stored)):
+            if not pages.gather(*given, some, stored) or (checks and not _are_intact(some, stored)):
                 return False
             if some[0, CODEC] == ZSTD:
                 packed, stored = stored[:-SLACK], self._buffer("unpacked", some[:, SIZE])
@@ -117,7 +122,8 @@ class Decoder:
         return True
 
     def _buffer(self, name: str, sizes: Array) -> Array:
-        return self.workspace.array(name, (int(sizes.sum()) + SLACK,), np.uint8)
+        size = int(sizes.sum()) + SLACK  # Rounded up, so that the buffer seldom has to grow.
+        return self.workspace.array(name, (1 << size.bit_length(),), np.uint8)[:size]
 
 
 def _label(cells: Array, kind: pa.DataType) -> pa.Array:

@@ -80,7 +80,7 @@ class ParquetFile(Partition):
             if self.rows
             else 0
         )
-        return int(self.footer_size + _FOOTER_GROWTH * (self.footer_size - others))
+        return int(2 * self.footer_size + _FOOTER_GROWTH * (self.footer_size - others))
 
 
 @contextmanager

@@ -107,7 +107,7 @@ class Footer:
         raise OSError("its footer cannot be parsed")
 
     def _table(self, each: int, wanted: Array, guess: int) -> Array:
-        data = np.frombuffer(self.content, np.uint8)
+        data = np.frombuffer(bytearray(self.content), np.uint8)  # Read-only, it would compile anew.
         table = np.empty((guess, len(wanted)), np.int64)
         if (rows := thrift.fill(data, 0, len(data) - 8, each, wanted, table)[0]) < 0:
             raise OSError("its footer cannot be parsed")

@@ -56,6 +56,6 @@ def _chunks(group: pq.RowGroupMetaData, names: Collection[str]) -> Iterator[pq.C
 def _page_size(file: IO[bytes], position: int) -> int:
     """It comes early in the page's header, so the rest may be cut off."""
     file.seek(position)
-    header, found = np.frombuffer(file.read(24), np.uint8), np.zeros((1, 1), np.int64)
+    header, found = np.frombuffer(bytearray(file.read(24)), np.uint8), np.zeros((1, 1), np.int64)
     thrift.fill(header, 0, len(header), 0, np.array([thrift.path(2)]), found)
     return max(int(found[0, 0]), 0)

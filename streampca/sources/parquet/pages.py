@@ -196,7 +196,8 @@ def _decode(
     """Put a page's values in a band of blocks, each of which is stored by column.
 
     `shape` holds the band's first value, a block's values in one column, the number of columns,
-    and the chunk and the length of the dictionary.
+    the chunk and the length of the dictionary, and the size of a float in `values` and `band`.
+    Those two are bytes, so that one compilation serves both precisions.
     """
     n, size, item = page[COUNT], page[SIZE], 4 if page[TYPE] in (INT32, FLOAT) else 8
     if page[ENCODING] == DICTIONARY:
@@ -224,21 +225,26 @@ def _decode(
             for i in range(present):
                 cells[unsigned(i * item + byte)] = content[unsigned(at + byte * present + i)]
 
+    step, columns, unit = shape[1], shape[2], shape[5]
+    if unit == 4 and page[TYPE] != FLOAT:
+        return False
     if present < n:
-        _take(page, cells, indexes, wide(0), values[:present])
-    height, step, columns = len(band) // shape[2], shape[1], shape[2]
-    first = page[FIRST] - shape[0]
+        _take(page, cells, indexes, wide(0), values[: present * unit], unit)
+    height, first = len(band) // (columns * unit), page[FIRST] - shape[0]
     row = max(first, 0)
     taken = _count(levels[: row - first], page[DEFINED]) if present < n else 0
     while row < min(first + n, height):
         top = row // step * step
         rows = min(step, height - top)
         count = min(first + n, top + rows) - row
-        out = band[top * columns + page[COLUMN] * rows + row - top :][:count]
-        if present < n:
-            taken += _spread(values[taken:], levels[row - first :], out)
+        out = band[(top * columns + page[COLUMN] * rows + row - top) * unit :][: count * unit]
+        given, marks = values[taken * unit :], levels[row - first :]
+        if present == n:
+            _take(page, cells, indexes, row - first, out, unit)
+        elif unit == 4:
+            taken += _spread(given.view(np.float32), marks, out.view(np.float32))
         else:
-            _take(page, cells, indexes, row - first, out)
+            taken += _spread(given.view(np.float64), marks, out.view(np.float64))
         row += count
     return True
 
@@ -258,7 +264,7 @@ def _levels(page: Array, content: Array, levels: Array) -> tuple[int, int]:
         bits = 1 if repeats or defined == 1 else 2
         if end > page[SIZE] or not unpack(content, at, end, bits, levels):
             return -1, 0
-        at, present = end, _count(levels, 1 if repeats else defined)
+        at, present = end, _count(levels, wide(1) if repeats else defined)
         if repeats:  # Each list must begin where one of the right length would end.
             for start in range(-page[FIRST] % width, n, width):
                 present += 1 + n * levels[start]
@@ -283,7 +289,8 @@ def _spread(values: Array, levels: Array, out: Array) -> int:
     for low in range(0, len(out), _STRETCH):
         own, marks = out[low : low + _STRETCH], levels[low : low + _STRETCH]
         if len(own) == _count(marks, wide(1)) == _STRETCH:
-            copy(values[taken:], own)
+            for i in range(_STRETCH):
+                own[i] = values[unsigned(taken + i)]
             taken += _STRETCH
             continue
         for i in range(len(own)):
@@ -301,17 +308,21 @@ def _largest(indexes: Array) -> int:
 
 
 @compiled(allocates=False)
-def _take(page: Array, cells: Array, indexes: Array, first: int, out: Array) -> None:
+def _take(page: Array, cells: Array, indexes: Array, first: int, out: Array, unit: int) -> None:
     """Convert values from the `first` on. In an indexed page, `cells` are the dictionary's."""
     kind, is_indexed, whole = page[TYPE], page[ENCODING] == INDEXED, cells[: len(cells) & -8]
+    if unit == 4:
+        _pick(whole.view(np.float32), is_indexed, indexes, first, out.view(np.float32))
+        return
+    floats = out.view(np.float64)
     if kind == DOUBLE:
-        _pick(whole.view(np.float64), is_indexed, indexes, first, out)
+        _pick(whole.view(np.float64), is_indexed, indexes, first, floats)
     elif kind == FLOAT:
-        _pick(whole.view(np.float32), is_indexed, indexes, first, out)
+        _pick(whole.view(np.float32), is_indexed, indexes, first, floats)
     elif kind == INT64:
-        _pick(whole.view(np.int64), is_indexed, indexes, first, out)
+        _pick(whole.view(np.int64), is_indexed, indexes, first, floats)
     else:
-        _pick(whole.view(np.int32), is_indexed, indexes, first, out)
+        _pick(whole.view(np.int32), is_indexed, indexes, first, floats)
 
 
 @compiled(allocates=False)
@@ -320,4 +331,5 @@ def _pick(cells: Array, is_indexed: bool, indexes: Array, first: int, out: Array
         for i in range(len(out)):
             out[unsigned(i)] = cells[indexes[unsigned(first + i)]]
     else:
-        copy(cells[first:], out)
+        for i in range(len(out)):
+            out[unsigned(i)] = cells[unsigned(first + i)]
