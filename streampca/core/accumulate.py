@@ -9,11 +9,11 @@ from streampca.core import triangle as triangles
 from streampca.core.batch import Batch, check_finite
 from streampca.core.gaps import Gaps
 from streampca.core.moments import Means, Moments
-from streampca.core.native import compiled
+from streampca.core.segments import add_segments
 from streampca.core.sizes import RUN_TILES, tile_rows
 from streampca.core.sparse import Sparse
 from streampca.core.tile_products import MOST_FEATURES, Tile, collect, multiply, suits_columns
-from streampca.core.tiles import kernel_input, turned
+from streampca.core.tiles import kernel_input
 from streampca.core.triangle import add_outer_products
 from streampca.core.workspace import Array, Workspace
 
@@ -124,17 +124,14 @@ class Accumulator:
             self._flush()
             self._by_column, self._is_exact = by_column, is_exact
             self._tile = Tile.empty(m, dtype, by_column, self._workspace)
-        capacity = tile_rows(m, dtype.itemsize)
         edges = np.array(
-            sorted({*group_edges.tolist(), *range(capacity - self._filled, n, capacity)})
+            sorted({*group_edges.tolist(), *range(0, n, tile_rows(m, dtype.itemsize))})
         )
         starts, sums = edges[:-1], np.empty((len(edges) - 1, 2, self._n_features))
         given = _UNWEIGHTED if batch.weights is None else np.array(batch.weights, float)
         manner = by_column != given_by_column, by_column, is_exact
-        _add_segments(
-            cells, *manner, given, edges, sums, self._filled, *self._tile, *self._totals()
-        )
-        self._filled = (self._filled + n) % capacity
+        buffers = *self._tile, *self._totals()
+        self._filled = add_segments(cells, *manner, given, edges, sums, self._filled, *buffers)
         weights = np.add.reduceat(given, starts) if len(given) else np.diff(edges) * 1.0
         sums[:, 1] /= weights[:, None]
         group = np.searchsorted(group_edges, starts, side="right") - 1
@@ -158,111 +155,3 @@ class Accumulator:
             add_outer_products(self._triangle, centred)
             means.append(mean)
         return Means(labels, np.add.reduceat(weights, group_edges[:-1]), np.stack(means), gaps)
-
-
-@compiled()
-def _add_segments(
-    cells: Array,
-    turns: bool,
-    by_column: bool,
-    is_exact: bool,
-    weights: Array,
-    edges: Array,
-    sums: Array,
-    filled: int,
-    tile: Array,
-    product: Array,
-    spare: Array,
-    triangle: Array,
-    audit: Array,
-) -> None:
-    """Put each segment's y = x − shift in the tile, and record its shift and Σwy."""
-    m = audit.shape[1]
-    shift, squares = np.empty(m, cells.dtype), np.empty(m)
-    for index in range(len(edges) - 1):
-        start, n = edges[index], edges[index + 1] - edges[index]
-        total, own = sums[index, 1], weights[start : start + n]
-        rows, start = (
-            (turned(cells, by_column, start, n, spare) if turns else cells),
-            start * (not turns),
-        )
-
-        # The mean of an eighth of the segment is near enough: at worst the squares grow
-        # eightfold. Measuring it from the first row keeps a constant feature exactly zero.
-        for j in range(m):
-            shift[j] = rows[j, start] if by_column else rows[start, j]
-        few = n if len(own) or n < 64 else (n + 7) // 8
-        _shift(rows, by_column, start, few, shift, tile, filled, total, squares)
-        weight = _weigh(tile, by_column, filled, own, total, squares) if len(own) else few
-        for j in range(m):
-            shift[j] += np.rint(total[j] / weight) if is_exact else total[j] / weight
-            sums[index, 0, j] = shift[j]
-
-        _shift(rows, by_column, start, n, shift, tile, filled, total, squares)
-        if len(own):
-            _weigh(tile, by_column, filled, own, total, squares)
-        for j in range(m):
-            audit[0, j] += squares[j]
-        filled += n
-        if filled == tile.shape[1 if by_column else 0]:
-            multiply(tile, by_column, filled, product, triangle, audit[1])
-            filled = 0
-
-
-@compiled(reorder_sums=True)
-def _shift(
-    cells: Array,
-    by_column: bool,
-    start: int,
-    n: int,
-    shift: Array,
-    tile: Array,
-    filled: int,
-    total: Array,
-    squares: Array,
-) -> None:
-    """Append n rows of x − shift to the tile, summing them and their squares in one sweep."""
-    # Unsigned indices spare the checks that stop vectorizing.
-    first, at = np.uint64(start), np.uint64(filled)
-    if by_column:
-        for j in range(len(shift)):
-            origin, column_total, column_squares = shift[j], 0.0, 0.0
-            for i in range(n):
-                tile[j, at + np.uint64(i)] = y = cells[j, first + np.uint64(i)] - origin
-                column_total += y
-                column_squares += np.float64(y) * y
-            total[j], squares[j] = column_total, column_squares
-    else:
-        total[:], squares[:] = 0.0, 0.0
-        for i in range(n):
-            for j in range(len(shift)):
-                tile[at + np.uint64(i), j] = y = cells[first + np.uint64(i), j] - shift[j]
-                total[j] += y
-                squares[j] += np.float64(y) * y
-
-
-@compiled(reorder_sums=True)
-def _weigh(
-    tile: Array, by_column: bool, filled: int, weights: Array, total: Array, squares: Array
-) -> float:
-    """Scale each new row by the root of its weight, take the sums again, and return the weight."""
-    roots, weight, at = np.empty(len(weights)), 0.0, np.uint64(filled)
-    for i in range(len(weights)):
-        roots[i] = np.sqrt(weights[i])
-        weight += weights[i]
-    total[:], squares[:] = 0.0, 0.0
-    if by_column:
-        for j in range(len(total)):
-            column_total = column_squares = 0.0
-            for i in range(len(roots)):
-                tile[j, at + np.uint64(i)] = y = tile[j, at + np.uint64(i)] * roots[i]
-                column_total += y * roots[i]
-                column_squares += y * y
-            total[j], squares[j] = column_total, column_squares
-    else:
-        for i, root in enumerate(roots):
-            for j in range(len(total)):
-                tile[at + np.uint64(i), j] = y = tile[at + np.uint64(i), j] * root
-                total[j] += y * root
-                squares[j] += y * y
-    return weight

@@ -41,7 +41,7 @@ class Tile(NamedTuple):
         padded = -(-m // width) * width
         # Rows an even number of cache lines apart would evict each other.
         pitch = (-(-padded * dtype.itemsize // 64) | 1) * 64 // dtype.itemsize
-        cells = array("tile", (padded, rows) if by_column else (rows, pitch), dtype)
+        cells = array("tile", (padded, rows) if by_column else (_ROW_DEPTH, pitch), dtype)
         product = array("product", (padded * (padded + width) // 2,), float)
         product[:] = (cells.T if by_column else cells)[:, m:] = 0
         return cls(cells, product.view(dtype), array("turned", (rows * m,), dtype))

@@ -27,7 +27,7 @@ def check_products(dtype, widths):
             tile = Tile.empty(m, np.dtype(dtype), by_column, workspace)
             cells = tile.cells.T if by_column else tile.cells
             total, diagonal, expected = triangle.zeros(m), np.zeros(m), 0
-            for n in (1, 209, len(cells), 0, 531):
+            for n in (1, 97, len(cells), 0, len(cells) // 2 + 11):
                 cells[:, :m] = np.nan
                 cells[:n, :m] = rows = random.integers(-99, 99, (n, m)) * 1.0
                 multiply(tile.cells, by_column, n, tile.product, total, diagonal)
