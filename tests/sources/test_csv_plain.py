@@ -8,8 +8,9 @@ import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
+from streampca import Error
 from streampca.core.batch import BadRow
-from streampca.sources.csv import cells, plain
+from streampca.sources.csv import cells, describing, plain, source
 from streampca.sources.csv.cells import CellParser, Ragged
 from streampca.sources.csv.dialect import Dialect
 from streampca.sources.csv.numbers import MARKERS, Numbers
@@ -89,6 +90,41 @@ def test_a_large_file_with_keys_and_gaps(monkeypatch):
     pca = fitted("in.csv", output="out.parquet", missing="drop", keys=["name", "id"])
     assert_allclose(pca.explained_variance_, oracle.svd(np.delete(rows, 5_000, 0))[0][:2], 1e-12)
     assert_array_equal(read_scores("out.parquet")["name"], [f"k,{n}" for n in range(9_000)])
+
+
+ODD_ROWS = {
+    "alike": "7,x,1.5,2",
+    "a gap": "7,x,,2",
+    "a key in text": "007,x,1.5,2",
+    "a late fraction": "7,x,1.5,2.5",
+    "thousands": '7,x,"1,234.5",2',
+    "thousands among whole numbers": '7,x,1.5,"1,234,567"',
+    "two lines": '7,"x\ny",1.5,2',
+    "a word": "7,x,one,2",
+    "too short": "7,x,1.5",
+}
+
+
+@pytest.mark.parametrize("odd", ODD_ROWS)
+def test_a_file_among_many_is_read_as_it_is_among_few(monkeypatch, odd):
+    Path("in").mkdir()
+    for number, rows in enumerate(np.split(sample(90, 2), 3)):
+        lines = [f"{n},k{n},{a:.2f},{9 * b:.0f}" for n, (a, b) in enumerate(rows)]
+        lines += [ODD_ROWS[odd]] * (number == 2)
+        Path(f"in/{number}.csv").write_text("\n".join(["id,name,a,b", *lines]))
+
+    def outcome():
+        try:
+            run("in", 1, "out.csv", model=None, missing="mean")
+        except Error as error:
+            return str(error)
+        return Path("out.csv").read_text()
+
+    among_few, settled, settle = outcome(), [], describing.settle
+    monkeypatch.setattr(source, "_MANY_FILES", 0)
+    monkeypatch.setattr(describing, "settle", lambda *given: settled.append(1) or settle(*given))
+    assert outcome() == among_few
+    assert len(settled) < 3
 
 
 @pytest.mark.parametrize("n", [50, 30_000])

@@ -16,7 +16,7 @@ from streampca.sources.csv.dialect import Dialect
 from streampca.sources.csv.numbers import BOOLEANS, is_numeric_column
 from streampca.sources.csv.pieces import Text, regular
 
-_LARGE_PIECE = 256 << 10  # For less, loading the kernel would take longer than it saves.
+_LARGE_PIECE = 32 << 10  # For less, loading the kernel would take longer than it saves.
 _INTEGER = re.compile(r"-?[1-9]\d{0,17}|0")
 _FRACTION = re.compile(r"[.,]\d*[1-9]")
 _TOTAL = re.compile(

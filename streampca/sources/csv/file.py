@@ -1,34 +1,27 @@
-"""One text file: describing it from its first lines, cutting it, and splitting its rows."""
+"""One text file: cutting it into spans, and splitting their rows."""
 
-import codecs
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice, pairwise
-from pathlib import Path
-from typing import IO, NamedTuple, Self
+from typing import NamedTuple
 
 import pyarrow as pa
 
 from streampca.errors import Error
 from streampca.settings import Csv
-from streampca.sources.base import Partition, Span, fingerprint
-from streampca.sources.csv.cells import CellParser, Ragged, column_type, total_label
-from streampca.sources.csv.dialect import Dialect, settle
+from streampca.sources.base import Partition, Span
+from streampca.sources.csv.cells import CellParser, Ragged, total_label
+from streampca.sources.csv.dialect import Dialect
 from streampca.sources.csv.pieces import (
-    MOST_ROW_BYTES,
     CutInsideQuotes,
     Text,
-    is_seekable,
     pieces,
     split_lines,
     utf8_stream,
 )
 from streampca.sources.csv.records import Record, records
 
-_SAMPLE_BYTES = 1 << 16
-_SAMPLE_LINES = 50
 _PIECE_BYTES = 2 << 20
-_USUAL_COMPRESSION = 3
 _TO_THE_END = -1
 
 
@@ -47,42 +40,6 @@ class TextFile(Partition):
     offset: int  # of the first row, in the decoded bytes
     size: int | None  # of the file, if it can be cut into spans
     row_bytes: int
-
-    @classmethod
-    def described(cls, path: Path, given: Csv, markers: frozenset[str]) -> tuple[Self, pa.Schema]:
-        """Return the file, and its columns as its first rows show them."""
-        state = fingerprint(path)
-        with utf8_stream(path, given.encoding) as stream:
-            head, is_whole = _head(stream, path, _SAMPLE_LINES + (given.skip_rows or 0))
-            lines = split_lines(head.removeprefix(codecs.BOM_UTF8))
-            if 10 * head.count(0) > len(head):  # UTF-16 without its mark, or no text at all.
-                raise UnicodeError
-            seekable, size = is_seekable(path, given.encoding), path.stat().st_size
-        dialect, rows = settle(lines, given, markers, path)
-        body = sum(len(line.encode()) for line in lines[dialect.skip :])
-        row_bytes = max(body // max(len(rows), 1), 1)
-        estimate = 0 if is_whole else size * (1 if seekable else _USUAL_COMPRESSION) // row_bytes
-        # One row at least, if there is any text: a ragged line must be read to be reported.
-        n_rows = max(estimate, len(rows), int(body > 0))
-        splits = seekable and given.split and not dialect.multiline and b"\n" in head
-        file = cls(
-            path,
-            n_rows,
-            state,
-            dialect,
-            given,
-            markers,
-            len(head) - body,
-            size if splits else None,
-            row_bytes,
-        )
-        columns = list(zip(*rows, strict=True)) or [()] * len(dialect.names)
-        header = pa.schema(
-            (name, pa.string() if name in given.text else column_type(name, cells, markers))
-            for name, cells in zip(dialect.names, columns, strict=True)
-            if any(cells) or not name.startswith("Unnamed: ")  # Rows may end with delimiters.
-        )
-        return file, header
 
     @property
     def piece_bytes(self) -> int:
@@ -199,18 +156,3 @@ class TextFile(Partition):
             f"{width}: {self.dialect.delimiter.join(cells)[:60]!r}. Mend or remove it, or check "
             "input.csv.delimiter and input.csv.skip_rows."
         )
-
-
-def _head(stream: IO[bytes], path: Path, lines: int) -> tuple[bytes, bool]:
-    """Read some whole lines, and say whether they are the whole file."""
-    head = b""
-    while len(head) < _SAMPLE_BYTES or max(head.count(b"\n"), head.count(b"\r")) < lines:
-        if not (more := stream.read(max(_SAMPLE_BYTES, len(head)))):
-            return head, True
-        head += more
-        if len(head) >= MOST_ROW_BYTES:
-            break
-    end = max(head.rfind(b"\n"), head.rfind(b"\r", 0, -1)) + 1
-    if not end:
-        raise Error(f"{path} has no line break in its first 64 MiB. Check that it is a table.")
-    return head[:end], False

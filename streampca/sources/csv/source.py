@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Self
 
@@ -14,6 +15,7 @@ from streampca.sources.agreement import Headers
 from streampca.sources.arrays import GRID_SETTINGS, refuse_settings
 from streampca.sources.base import Block, Request, Source, Span
 from streampca.sources.columns import assign_roles
+from streampca.sources.csv.describing import describe
 from streampca.sources.csv.file import TextFile
 from streampca.sources.csv.numbers import MARKERS
 from streampca.sources.hive import hive_row, hive_table, with_hive
@@ -23,6 +25,7 @@ from streampca.sources.tables import table_schema, to_block
 from streampca.storage.locations import each_file
 from streampca.storage.stamps import csv_stamp
 
+_MANY_FILES = 16  # For fewer, loading a kernel would take longer than it saves.
 _PIECE_COPIES = 20  # of two pieces: as read, cut, split, gathered, converted and stacked
 
 
@@ -79,9 +82,14 @@ def open_source(files: Sequence[Found], request: Request) -> CsvSource:
     refuse_settings(request, "tables", *GRID_SETTINGS)
     given, hive = request.reading.csv, hive_table(files)
     markers = MARKERS.union(request.reading.missing_values)
-    headers, partitions, paths = Headers(), [], [file.path for file in files]
-    describe = partial(TextFile.described, given=given, markers=markers)
-    for file, header in each_file(describe, paths, paths[0]):
+    headers, paths = Headers(), [file.path for file in files]
+    first = describe(paths[0], given, markers)
+    like = first if len(paths) > _MANY_FILES else None
+    rest = each_file(
+        partial(describe, given=given, markers=markers, like=like), paths[1:], paths[0]
+    )
+    partitions = []
+    for file, header, _ in chain([first], rest):
         headers.add(file.path, header, file.rows)
         partitions.append(file)
 

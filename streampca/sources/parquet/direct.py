@@ -6,7 +6,6 @@ Each generator stops early at what it cannot decode, and leaves the rest to Arro
 import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
@@ -24,6 +23,7 @@ from streampca.sources.parquet.pages import (
     COUNT,
     ENCODING,
     FIRST,
+    INFLATED,
     LEVELS,
     SIZE,
     START,
@@ -33,7 +33,7 @@ from streampca.sources.parquet.pages import (
 )
 from streampca.sources.parquet.thrift import ABSENT
 
-_GROUP_BYTES = 256 << 10  # of the small pages that share a call from Python
+_GROUP_BYTES = 512 << 10  # of the small pages that share a call from Python
 _NULL = np.array(np.nan).view(np.int64)
 
 
@@ -104,26 +104,42 @@ class Decoder:
 
     def _read_groups(self, given: Bytes, own: Array, rest: Sequence[Array]) -> bool:
         """As `pages.read`, for zstd and checksums, which need a library."""
-        # Frames of zstd may be joined, but not across the levels that are stored plain.
-        apart = np.diff(own[:, SIZE].cumsum() // _GROUP_BYTES) | np.diff(own[:, CODEC])
-        apart |= own[1:, LEVELS] * (own[1:, CODEC] == ZSTD)
+        edges = np.flatnonzero(np.diff(own[:, SIZE].cumsum() // _GROUP_BYTES)) + 1
         unpacker, checks = zstandard.ZstdDecompressor(), (own[:, CHECKSUM] != ABSENT).any()
-        for low, high in pairwise([0, *(np.flatnonzero(apart) + 1).tolist(), len(own)]):
-            some = own[low:high].copy()
-            stored = self._buffer("gathered", some[:, STORED])
-            if not pages.gather(*given, some, stored) or (checks and not _are_intact(some, stored)):
-                return False
-            if some[0, CODEC] == ZSTD:
-                packed, stored = stored[:-SLACK], self._buffer("unpacked", some[:, SIZE])
-                if not _inflate(unpacker, some, packed, stored):
-                    return False
-            if not pages.read(*Bytes.held(stored), some, *rest):
+        for some in np.split(own.copy(), edges):
+            is_packed = some[:, CODEC] == ZSTD
+            size, sizes = int(some[:, STORED].sum()), (some[:, SIZE] - some[:, LEVELS]) * is_packed
+            ends = size + sizes.cumsum()
+            some[:, INFLATED], held = ends - sizes, self._buffer("gathered", int(ends[-1]))
+            if not (
+                pages.gather(*given, some, held)
+                and (not checks or _are_intact(some, held))
+                and self._inflate(unpacker, some[is_packed], held, size)
+                and pages.read(*Bytes.held(held), some, *rest)
+            ):
                 return False
         return True
 
-    def _buffer(self, name: str, sizes: Array) -> Array:
-        size = int(sizes.sum()) + SLACK  # Rounded up, so that the buffer seldom has to grow.
-        return self.workspace.array(name, (1 << size.bit_length(),), np.uint8)[:size]
+    def _inflate(
+        self, unpacker: zstandard.ZstdDecompressor, some: Array, held: Array, start: int
+    ) -> bool:
+        """Fill `held` from `start` on, in one call: frames of zstd may be joined."""
+        if not len(some):
+            return True
+        some[:, START] += some[:, LEVELS]
+        some[:, STORED] -= some[:, LEVELS]
+        frames = self._buffer("frames", int(some[:, STORED].sum()))
+        pages.gather(*Bytes.held(held), some, frames)
+        reader = unpacker.stream_reader(frames[:-SLACK].data, read_across_frames=True)
+        try:
+            return bool(start + reader.readinto(held[start:].data) == len(held) - SLACK)
+        except zstandard.ZstdError:
+            return False
+
+    def _buffer(self, name: str, size: int) -> Array:
+        """Of `size` bytes and `SLACK`. Room is rounded up, so that it seldom has to grow."""
+        room = -(-(size + SLACK) // _GROUP_BYTES) * _GROUP_BYTES
+        return self.workspace.array(name, (room,), np.uint8)[: size + SLACK]
 
 
 def _label(cells: Array, kind: pa.DataType) -> pa.Array:
@@ -149,17 +165,3 @@ def _are_intact(some: Array, stored: Array) -> bool:
         zlib.crc32(content[start : start + size]) == checksum % 2**32
         for start, size, checksum in checked[:, [START, STORED, CHECKSUM]].tolist()
     )
-
-
-def _inflate(unpacker: zstandard.ZstdDecompressor, some: Array, packed: Array, out: Array) -> bool:
-    """Decompress consecutive pages, and describe them as they then are."""
-    levels, size = some[0, LEVELS], len(out) - SLACK
-    out[:levels] = packed[:levels]
-    frames = unpacker.stream_reader(packed[levels:].data, read_across_frames=True)
-    try:
-        made = frames.readinto(out[levels:].data)
-    except zstandard.ZstdError:
-        return False
-    some[:, START] = some[:, SIZE].cumsum() - some[:, SIZE]
-    some[:, STORED], some[:, CODEC] = some[:, SIZE], pages.UNCOMPRESSED
-    return bool(levels + made == size)

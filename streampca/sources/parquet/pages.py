@@ -18,8 +18,9 @@ from streampca.storage.system_calls import pread
 # The columns of a table of column chunks. FIRST and COUNT count values, from a run's first row.
 START, STORED, FIRST, COUNT, CODEC, COLUMN, TYPE, DEFINED, WIDTH = range(9)
 # A table of pages has those, and these. The first LEVELS bytes of a page are never compressed.
-SIZE, CHUNK, ENCODING, CHECKSUM, LEVELS, REPEATS = range(9, 15)
-FIELDS = 15
+# INFLATED is where the rest of one in zstd has been decompressed.
+SIZE, CHUNK, ENCODING, CHECKSUM, LEVELS, REPEATS, INFLATED = range(9, 16)
+FIELDS = 16
 
 UNCOMPRESSED, SNAPPY, ZSTD = 0, 1, 6
 INT32, INT64, FLOAT, DOUBLE = 1, 2, 4, 5
@@ -161,7 +162,7 @@ def read(
     dictionary: Array,
     *rest: Array,
 ) -> bool:
-    """Read, decompress and `_decode` pages that are uncompressed or in Snappy."""
+    """Read, decompress and `_decode` pages. Those in zstd must be inflated already."""
     for number in range(len(pages)):
         page = pages[number]
         at = _fetch(file, stored, window, page[START], page[STORED], wide(WINDOW))
@@ -169,14 +170,15 @@ def read(
             return False
         levels, is_dictionary = page[LEVELS], page[ENCODING] == DICTIONARY
         plain = dictionary if is_dictionary else content
+        body = page[INFLATED] if page[CODEC] == ZSTD else at + levels
+        copy(stored[at:], plain[:levels])
         if page[CODEC] == SNAPPY:
-            copy(stored[at:], plain[:levels])
-            if not unsnap(stored, at + levels, at + page[STORED], plain, levels, page[SIZE]):
+            if not unsnap(stored, body, at + page[STORED], plain, levels, page[SIZE]):
                 return False
-        elif is_dictionary:
-            copy(stored[at:], plain[: page[SIZE]])
+        elif is_dictionary or (levels and page[CODEC] == ZSTD):
+            copy(stored[body:], plain[levels : page[SIZE]])
         else:
-            plain = stored[at:]
+            plain = stored[body - levels :]
         if not _decode(page, plain, dictionary, *rest):
             return False
     return True
