@@ -172,6 +172,14 @@ def test_the_limits_are_alike(limits, m):
         assert_allclose((other.q_limit_, other.t2_limit_), expected, rtol=rtol)
 
 
+@pytest.mark.parametrize("rank", [12, 200])
+def test_krylovs_probes_in_float32_give_the_same_limit(rank):
+    rows = with_spectrum(np.arange(1, rank) ** -0.5, 500, 600).astype("f4")
+    exact, probed = (PCA(8, solver=s, limits="theory").fit(rows) for s in ("covariance", "krylov"))
+    assert_allclose(probed.q_limit_, exact.q_limit_, rtol=2e-2)
+    assert_allclose(probed.noise_variance_, exact.noise_variance_, rtol=1e-5)
+
+
 @pytest.mark.parametrize("solver", SOLVERS[1:])
 def test_any_workers_give_the_same_bits(monkeypatch, small_tasks, solver):
     monkeypatch.setattr(sizes, "_BLOCK_CELLS", 20_000)

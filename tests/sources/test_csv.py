@@ -257,3 +257,11 @@ def test_files_of_one_table_may_differ_in_dialect_and_order():
     saved(HEADER, "in/3.csv")
     saved("Some trees.", "in/README.txt")
     assert_allclose(fitted("in").explained_variance_, oracle.svd(np.r_[ROWS, ROWS])[0][:2])
+
+
+@pytest.mark.parametrize("name", ["date", "Order Date", "ship_date"])
+def test_dates_saved_as_serial_numbers_are_keys(name):
+    Path("in.csv").write_text(f"{name},update,b\n45296,1.5,2\n45297,2.5,1\n45308,0.5,7\n")
+    summary = run("in.csv", 1)
+    assert (summary["keys"], summary["feature_columns"]) == ([name], ["update", "b"])
+    assert run("in.csv", 1, columns=[name, "b"])["feature_columns"] == [name, "b"]

@@ -98,7 +98,9 @@ def open_source(files: Sequence[Found], request: Request) -> CsvSource:
     table = headers.union({key: column.type for key, column in hive.items()})
     # A column whose first cells are all missing is taken for numbers: if it is not, that shows.
     table = pa.schema((f.name, pa.float64() if f.type == pa.null() else f.type) for f in table)
-    roles = assign_roles(table, list(hive), request)
+    # A spreadsheet may save its dates as serial numbers.
+    dates = [name for name in table.names if f"_{name.lower()}".endswith(("_date", " date"))]
+    roles = assign_roles(table, [*hive, *dates], request)
     headers.check([name for name in roles.used if name not in hive])
     # Only a key must stay whole: any other column of integers may hold 1.5 further down.
     kinds = pa.schema(

@@ -13,7 +13,7 @@ from streampca.sources.base import Block, Partition, Schema
 from streampca.sources.binary import SLACK
 from streampca.sources.joining import Joined
 from streampca.sources.parquet.direct import Decoder
-from streampca.sources.parquet.file import ParquetFile
+from streampca.sources.parquet.file import DAMAGE, ParquetFile
 from streampca.sources.parquet.footer import Footer
 from streampca.sources.tables import labels_of
 from streampca.storage.locations import each_file, is_remote
@@ -42,11 +42,11 @@ def read(
         if (cells := next(decoder.features(schema.dtype), None)) is None or not labels:
             return None if cells is None else Block(cells)
         columns = _labels(decoder, files, ends, layout.stored(labels))
-    except (OSError, pa.ArrowException, UnicodeDecodeError):
+        for name in set(labels) - columns.keys():
+            columns[name] = pa.concat_arrays([pa.repeat(f.hive[name], f.rows) for f in files])
+        return Block(cells, labels_of(pa.record_batch(columns), schema, labels))
+    except (OSError, *DAMAGE):
         return None
-    for name in set(labels) - columns.keys():
-        columns[name] = pa.concat_arrays([pa.repeat(file.hive[name], file.rows) for file in files])
-    return Block(cells, labels_of(pa.record_batch(columns), schema, labels))
 
 
 def _loaded(files: Sequence[ParquetFile], ends: Sequence[int], content: Array) -> bool:
