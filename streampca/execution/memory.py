@@ -17,7 +17,8 @@ _LIBRARY_BYTES = {
     "core": 255e6,
     "zarr": 12e6,
     "hdf5": 16e6,
-    "arrow": 42e6,
+    "arrow": 24e6,
+    "parquet": 18e6,
     "tables": 40e6,
     "client": 70e6,
     "driver": 20e6,
@@ -232,6 +233,7 @@ def process_bytes(source: Source, request: Request) -> float:
         "tables": tables
         or output.endswith(".csv")
         or bool(schema.labels and output.endswith(".parquet")),
+        "parquet": tables or output.endswith((".parquet", ".csv")),
         "driver": "driver" in source.libraries or bool(job.output.sql),
         "duckdb": "duckdb" in source.libraries
         or bool(job.output.sql and job.output.sql.scheme == "duckdb"),
