@@ -16,7 +16,7 @@ from streampca.core.sizes import tile_rows
 from streampca.core.triangle import add_strip, row_of
 from streampca.core.workspace import Array, Workspace
 
-MOST_FEATURES = 1024
+MOST_FEATURES = 1024 if VECTOR_BYTES == 64 else 512
 _FEW_FEATURES = 128  # A row of fewer does not fill its patches.
 _MOST_COLUMNS = 320  # A tile of more would not stay in the cache, if stored by column.
 # A patch's own operands fit the first cache. No float32 sum takes more than 256 products, so
