@@ -32,13 +32,9 @@ class Budget:
 
     def peak(self, demand: Demand, slots: int) -> int:
         """Bytes resident at the worst moment, with so many tasks running."""
-        processes = 1 + self.wanted * self.in_processes
-        base = processes * self.process_bytes
+        base = self._processes * self.process_bytes
         base += _TASK_RECORD_BYTES * (self.n_tasks + self.n_partitions)
-        copies = processes if demand.each else 1
-        waiting = self._waiting(slots) * demand.result
-        held = copies * demand.shared + slots * demand.each + waiting
-        return int(base + max(held, processes * _LEAST_HELD))
+        return int(base + max(self._held(demand, slots), self._processes * _LEAST_HELD))
 
     def most_slots(self, demand: Demand) -> int:
         """The most tasks that can run at once, which may be none."""
@@ -51,7 +47,7 @@ class Budget:
             return slots
         needed = self.peak(demand, 1)
         cause, remedy = f"Python and its libraries take {size_text(self.process_bytes)}", ""
-        if (own := needed - self.peak(Demand(0), 1)) > needed / 4 and demand.cause:
+        if (own := self._held(demand, 1)) > needed / 4 and demand.cause:
             cause, remedy = f"{demand.cause} takes {size_text(own)}", f", or {demand.remedy}"
         enough = size_text(needed * 1.01)  # So that rounding cannot fall short.
         raise Error(
@@ -63,6 +59,14 @@ class Budget:
         """What is left for a thing of which each task holds `copies`, and each result one."""
         slots = self.slots(demand)
         return (self.limit - self.peak(demand, slots)) / (copies * slots + self._waiting(slots))
+
+    @property
+    def _processes(self) -> int:
+        return 1 + self.wanted * self.in_processes
+
+    def _held(self, demand: Demand, slots: int) -> float:
+        copies = self._processes if demand.each else 1
+        return copies * demand.shared + slots * demand.each + self._waiting(slots) * demand.result
 
     def _waiting(self, slots: int) -> int:
         """The tree holds a finished sum for each level, and nearly two behind a slow task."""

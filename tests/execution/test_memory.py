@@ -18,6 +18,7 @@ from scipy import sparse
 
 import streampca
 from streampca import Error
+from streampca.execution.budget import Budget, Demand
 from tests import oracle
 from tests.support import columns, run, sample, write_anndata, write_npy, write_table
 from tests.warehouse.test_sql import Database
@@ -191,6 +192,11 @@ def test_a_refusal_names_a_budget_that_suffices_even_to_compile(monkeypatch):
     monkeypatch.setenv("NUMBA_CACHE_DIR", str(Path("kernels").absolute()))
     peak, planned = peak_and_plan("in.npy", "s.parquet", enough, 20)
     assert peak <= planned
+
+
+def test_a_refusal_gives_the_whole_size_of_its_cause():
+    with pytest.raises(Error, match="The solve takes 400MB"):
+        Budget(300_000_000, 255e6, 1, 1, 1).slots(Demand(400e6, cause="The solve"))
 
 
 @pytest.mark.parametrize(
