@@ -58,15 +58,8 @@ def project(batch: Batch, projection: Projection, direct: bool, workspace: Works
     sums = workspace.array("sums", (3, n), dtype)
     turns = not by_column and m * dtype.itemsize <= _TURNED_BYTES and n >= _TURNED_ROWS
     _project_tiles(
-        *(
-            cells,
-            turns,
-            by_column or turns,
-            centring.places(batch),
-            centring.high,
-            centring.low,
-            centring.gain,
-        ),
+        *(cells, turns, by_column or turns),
+        *(centring.places(batch), centring.high, centring.low, centring.gain),
         *(projection.basis, projection.inverse_variances, projection.whitening),
         workspace.array("tile", (step * m,), dtype),
         workspace.array("tile scores", (step * d,), dtype),

@@ -19,8 +19,7 @@ def regression_maps(model: Model, grid: Grid, count: int) -> Figure:
     count, columns = min(count, 4 if fields[1:] else count), max(len(fields), min(count, 2))
     rows = -(-count * len(fields) // columns)
     figure = Plot(figsize=(10, rows * (0.4 + 4.6 / max(columns, 1.5))))
-    for k in range(count):
-        regression = model.components[k] * model.scale * np.sqrt(model.variances[k])
+    for k, regression in enumerate(model.regressions[:count]):
         for number, field in enumerate(fields):
             axes = figure.add_subplot(rows, columns, k * len(fields) + number + 1)
             where = _draw(axes, field, grid.map(number, regression[None])[0])

@@ -24,3 +24,11 @@ def words(data: Array) -> Array:
 def copy(source: Array, target: Array) -> None:
     for i in range(len(target)):
         target[unsigned(i)] = source[unsigned(i)]
+
+
+@compiled(allocates=False)
+def count_of(data: Array, byte: int) -> int:
+    count, wanted = np.int32(0), np.uint8(byte)
+    for i in range(len(data)):
+        count = np.int32(count + np.int32(data[unsigned(i)] == wanted))
+    return int(count)

@@ -1,4 +1,4 @@
-"""Splitting regular rows and reading their plain numbers in one sweep, in a third of Arrow's time.
+"""Splitting regular rows and reading their plain numbers in one sweep, in half of Arrow's time.
 
 It gives up on a whole piece at the first thing that is unusual, and then Arrow reads that.
 """
@@ -15,7 +15,7 @@ from numpy.typing import DTypeLike
 from streampca.core.native import compiled
 from streampca.core.simd import fused, trailing_zeros
 from streampca.core.workspace import Array
-from streampca.sources.binary import SLACK, copy, unsigned, wide, words
+from streampca.sources.binary import SLACK, copy, count_of, unsigned, wide, words
 from streampca.sources.csv.dialect import Dialect
 from streampca.sources.csv.pieces import Text
 
@@ -35,7 +35,7 @@ def split(
     data = _pooled((len(piece) + 1 + SLACK,), np.uint8)
     data[: len(piece)], data[len(piece)], data[-SLACK:] = np.frombuffer(piece, np.uint8), _FEED, 0
     is_number = np.array([name in numbers for name in dialect.names])
-    most, count = _most_rows(data), int(is_number.sum())
+    most, count = count_of(data, _FEED), int(is_number.sum())
     if not count or most * len(is_number) > 4 * len(data):
         return None
     values = _pooled((count, most), np.float64)
@@ -71,14 +71,6 @@ def _powers() -> Array:
     """Those of ten, each as a high and a low word."""
     exact = (Fraction(10) ** n for n in range(-_MOST_EXPONENT, _MOST_EXPONENT + 1))
     return np.array([(high := float(each), float(each - Fraction(high))) for each in exact])
-
-
-@compiled(allocates=False)
-def _most_rows(data: Array) -> int:
-    count = np.int32(0)
-    for i in range(len(data)):
-        count = np.int32(count + np.int32(data[unsigned(i)] == _FEED))
-    return int(count)
 
 
 @compiled(allocates=False)

@@ -82,7 +82,7 @@ class Footer:
             raise OSError("its row groups differ in their columns")
         return chunks.reshape(len(self.groups), -1, len(_CHUNKS))
 
-    @property
+    @cached_property
     def chunk_starts(self) -> Array:
         dictionary, data = self.chunks[..., DICTIONARY_AT], self.chunks[..., DATA_AT]
         return np.where((dictionary > 0) & (dictionary < data), dictionary, data)

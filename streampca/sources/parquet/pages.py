@@ -9,7 +9,7 @@ import numpy as np
 
 from streampca.core.native import compiled
 from streampca.core.workspace import Array
-from streampca.sources.binary import SLACK, copy, unsigned, wide
+from streampca.sources.binary import SLACK, copy, count_of, unsigned, wide
 from streampca.sources.parquet import thrift
 from streampca.sources.parquet.codecs import unpack, unsnap
 from streampca.sources.parquet.thrift import ABSENT, path
@@ -234,7 +234,7 @@ def _decode(
         _take(page, cells, indexes, wide(0), values[: present * unit], unit)
     height, first = len(band) // (columns * unit), page[FIRST] - shape[0]
     row = max(first, 0)
-    taken = _count(levels[: row - first], page[DEFINED]) if present < n else 0
+    taken = count_of(levels[: row - first], page[DEFINED]) if present < n else 0
     while row < min(first + n, height):
         top = row // step * step
         rows = min(step, height - top)
@@ -266,7 +266,7 @@ def _levels(page: Array, content: Array, levels: Array) -> tuple[int, int]:
         bits = 1 if repeats or defined == 1 else 2
         if end > page[SIZE] or not unpack(content, at, end, bits, levels):
             return -1, 0
-        at, present = end, _count(levels, wide(1) if repeats else defined)
+        at, present = end, count_of(levels, wide(1) if repeats else defined)
         if repeats:  # Each list must begin where one of the right length would end.
             for start in range(-page[FIRST] % width, n, width):
                 present += 1 + n * levels[start]
@@ -277,20 +277,12 @@ def _levels(page: Array, content: Array, levels: Array) -> tuple[int, int]:
 
 
 @compiled(allocates=False)
-def _count(levels: Array, level: int) -> int:
-    count, wanted = np.int32(0), np.uint8(level)
-    for i in range(len(levels)):
-        count = np.int32(count + np.int32(levels[unsigned(i)] == wanted))
-    return int(count)
-
-
-@compiled(allocates=False)
 def _spread(values: Array, levels: Array, out: Array) -> int:
     """Put NaN where the level is 0, and values elsewhere. Return how many that took."""
     taken = 0
     for low in range(0, len(out), _STRETCH):
         own, marks = out[low : low + _STRETCH], levels[low : low + _STRETCH]
-        if len(own) == _count(marks, wide(1)) == _STRETCH:
+        if len(own) == count_of(marks, wide(1)) == _STRETCH:
             for i in range(_STRETCH):
                 own[i] = values[unsigned(taken + i)]
             taken += _STRETCH

@@ -39,8 +39,10 @@ def read(
         footer, extents = _footer(files, ends, content)
         band = range(0, joined.rows, joined.rows)
         decoder = Decoder(layout, footer, band, joined.rows, workspace, content, extents)
-        if (cells := next(decoder.features(schema.dtype), None)) is None or not labels:
-            return None if cells is None else Block(cells)
+        if (cells := next(decoder.features(schema.dtype), None)) is None:
+            return None
+        if not labels:
+            return Block(cells)
         columns = _labels(decoder, files, ends, layout.stored(labels))
         for name in set(labels) - columns.keys():
             columns[name] = pa.concat_arrays([pa.repeat(f.hive[name], f.rows) for f in files])
