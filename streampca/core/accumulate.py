@@ -1,5 +1,6 @@
 """The fitting kernel: blocks of rows in, their moments out."""
 
+from bisect import bisect_right
 from itertools import pairwise
 
 import numpy as np
@@ -124,18 +125,14 @@ class Accumulator:
             self._flush()
             self._by_column, self._is_exact = by_column, is_exact
             self._tile = Tile.empty(m, dtype, by_column, self._workspace)
-        edges = np.array(
-            sorted({*group_edges.tolist(), *range(0, n, tile_rows(m, dtype.itemsize))})
-        )
-        starts, sums = edges[:-1], np.empty((len(edges) - 1, 2, self._n_features))
+        edges, height = group_edges.tolist(), tile_rows(m, dtype.itemsize)
+        cuts = sorted({*edges, *range(0, n, height)})
+        sums, weights = np.empty((len(cuts) - 1, 2, m)), np.empty(len(cuts) - 1)
         given = _UNWEIGHTED if batch.weights is None else np.array(batch.weights, float)
         manner = by_column != given_by_column, by_column, is_exact
-        buffers = *self._tile, *self._totals()
-        self._filled = add_segments(cells, *manner, given, edges, sums, self._filled, *buffers)
-        weights = np.add.reduceat(given, starts) if len(given) else np.diff(edges) * 1.0
-        sums[:, 1] /= weights[:, None]
-        group = np.searchsorted(group_edges, starts, side="right") - 1
-        return Means([labels[index] for index in group], weights, sums)
+        segments, buffers = (np.array(cuts), sums, weights), (*self._tile, *self._totals())
+        self._filled = add_segments(cells, *manner, given, *segments, self._filled, *buffers)
+        return Means([labels[bisect_right(edges, cut) - 1] for cut in cuts[:-1]], weights, sums)
 
     def _add_sparse(self, batch: Batch, labels: list[str], group_edges: Array) -> Means:
         from streampca.core.sparse_scatter import add_scatter

@@ -11,6 +11,7 @@ from streampca.core.causes import Causes, rank, residuals
 from streampca.core.centring import Centring, of_rows
 from streampca.core.limits import Limits
 from streampca.core.model import Model
+from streampca.core.native import compiled
 from streampca.core.project import Projected, Projection, project, project_sparse
 from streampca.core.sizes import block_rows
 from streampca.core.sparse import Sparse
@@ -22,6 +23,7 @@ from streampca.errors import Error
 _TRUSTED = {(4, False): 1e-2, (4, True): 1e-6, (8, False): 1e-6, (8, True): 0.0}
 # Float32 squares near this have lost digits to underflow.
 _UNDERFLOW = 1e-30
+_NO_ROWS = np.zeros(0, int)
 
 
 class Scored(NamedTuple):
@@ -66,14 +68,13 @@ class Scorer:
             result, direct = project_sparse(batch, self.usual), False
         else:
             result, direct = project(batch, self.usual, self.direct, workspace), self.direct
-        trusted, scored = self._trusted(result, direct), self._judged(result)
-        if not trusted.all():
-            allows_gaps = self.missing != "error"
-            for some, dense in self.dense_rows(batch, np.flatnonzero(~trusted)):
-                if (np.isinf(dense.rows) if allows_gaps else ~np.isfinite(dense.rows)).any():
-                    check_finite(batch.rows, allows_gaps)
-                for whole, part in zip(scored, self._judged(self._exactly(dense)), strict=True):
-                    whole[some] = part
+        scored, doubtful = self._judged(result, direct)
+        allows_gaps = self.missing != "error"
+        for some, dense in self.dense_rows(batch, doubtful) if len(doubtful) else ():
+            if (np.isinf(dense.rows) if allows_gaps else ~np.isfinite(dense.rows)).any():
+                check_finite(batch.rows, allows_gaps)
+            for whole, part in zip(scored, self._judged(self._exactly(dense))[0], strict=True):
+                whole[some] = part
         return scored
 
     def check(self, batch: Batch) -> None:
@@ -112,22 +113,41 @@ class Scorer:
         n_features, n_components = self.exact.basis.shape
         return bool(n_components < n_features)
 
-    def _trusted(self, result: Projected, direct: bool) -> Array:
-        """Written so that NaN and infinity fail it."""
-        if not self._discards:
-            return (result.energy > _UNDERFLOW) & (result.energy < np.inf)
-        return result.q > _TRUSTED[result.q.itemsize, direct] * result.energy + _UNDERFLOW
-
-    def _judged(self, result: Projected) -> Scored:
+    def _judged(self, result: Projected, direct: bool = True) -> tuple[Scored, Array]:
+        """Return the results, and which rows must be done again."""
         scores, energy, q, t2 = result
-        if not self._discards:
-            np.multiply(energy, 0, out=q)  # Zero, but NaN for a row that was not scored.
         if self.normalize:
             lengths = np.sqrt(np.einsum("ij,ij->i", scores, scores))
             scores /= np.where(lengths > 0, lengths, 1)[:, None]
-        outlier = (q > self.limits.q) | (t2 > self.limits.t2)
+        outlier, doubtful = np.empty((2, len(q)), bool)
+        bounds = np.array([_TRUSTED[q.itemsize, direct], self.limits.q, self.limits.t2], q.dtype)
+        count = _judge(energy, q, t2, self._discards, bounds, outlier, doubtful)
         floats = (values.astype(self.dtype, copy=False) for values in (scores, q, t2))
-        return Scored._make([*floats, outlier])
+        return Scored._make([*floats, outlier]), np.flatnonzero(doubtful) if count else _NO_ROWS
+
+
+@compiled(allocates=False)
+def _judge(
+    energy: Array,
+    q: Array,
+    t2: Array,
+    discards: bool,
+    bounds: Array,
+    outlier: Array,
+    doubtful: Array,
+) -> int:
+    """Written so that NaN and infinity are doubtful. Returns how many rows are."""
+    count, least = 0, q.dtype.type(_UNDERFLOW)
+    share, most_q, most_t2 = bounds[0], bounds[1], bounds[2]
+    for i in range(len(q)):
+        if discards:
+            doubtful[i] = not q[i] > share * energy[i] + least
+        else:
+            doubtful[i] = not ((energy[i] > least) & (energy[i] < np.inf))
+            q[i] = energy[i] * 0  # Zero, but NaN for a row that was not scored.
+        outlier[i] = (q[i] > most_q) | (t2[i] > most_t2)
+        count += doubtful[i]
+    return count
 
 
 @dataclass(frozen=True, eq=False)

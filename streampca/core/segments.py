@@ -16,7 +16,8 @@ def add_segments(
     is_exact: bool,
     weights: Array,
     edges: Array,
-    sums: Array,
+    means: Array,
+    totals: Array,
     filled: int,
     tile: Array,
     product: Array,
@@ -24,7 +25,7 @@ def add_segments(
     triangle: Array,
     audit: Array,
 ) -> int:
-    """Multiply each segment's √w·y, where y = x − shift, and record its shift and Σwy.
+    """Multiply each segment's √w·y, where y = x − shift, and record its shift, mean y and Σw.
 
     With no `weights`, each is 1. Returns how many rows are left waiting in the tile.
     """
@@ -33,7 +34,7 @@ def add_segments(
     for index in range(len(edges) - 1):
         start, stop = edges[index], edges[index + 1]
         rows = turned(cells, by_column, start, stop - start, spare) if turns else cells
-        base, total = start if turns else 0, sums[index, 1]
+        base, total = start if turns else 0, means[index, 1]
 
         # The mean of an eighth of the segment is near enough: at worst the squares grow
         # eightfold. Measuring it from the first row keeps a constant feature exactly zero.
@@ -43,8 +44,9 @@ def add_segments(
         _mean(rows, by_column, start - base, few, weights[start:stop], shift, total)
         for j in range(m):
             shift[j] += np.rint(total[j]) if is_exact else total[j]
-            sums[index, 0, j], total[j] = shift[j], 0.0
+            means[index, 0, j], total[j] = shift[j], 0.0
 
+        totals[index] = _weight(weights[start:stop], stop - start)
         while start < stop:
             n = min(stop - start, capacity - filled)
             own = roots[start : start + n]
@@ -53,7 +55,18 @@ def add_segments(
             if filled == capacity:
                 multiply(tile, by_column, filled, product, triangle, audit[1])
                 filled = 0
+        for j in range(m):
+            total[j] /= totals[index]
     return filled
+
+
+@compiled(reorder_sums=True, allocates=False)
+def _weight(weights: Array, n: int) -> float:
+    """Of the first n rows."""
+    total = 0.0
+    for weight in weights[:n]:
+        total += weight
+    return total if len(weights) else float(n)
 
 
 @compiled(reorder_sums=True, allocates=False)
@@ -62,9 +75,7 @@ def _mean(
 ) -> None:
     """Of x − origin, over n rows."""
     # Unsigned indices spare the checks that stop vectorizing.
-    first, weighted, weight = np.uint64(start), len(weights) > 0, 0.0
-    for i in range(n):
-        weight += weights[i] if weighted else 1.0
+    first, weighted, weight = np.uint64(start), len(weights) > 0, _weight(weights, n)
     for j in range(len(mean)):
         mean[j] = 0.0
     if by_column:

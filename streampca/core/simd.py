@@ -19,6 +19,7 @@ _FEATURES = codegen.get_host_cpu_features() if _CHOSEN is None else _CHOSEN
 VECTOR_BYTES, _SUMS = (64, 16) if "+avx512f" in _FEATURES else (32, 8)
 ROW_VECTORS, COLUMNS = 2, 4  # across a patch, for a tile by row and by column
 ROW_HEIGHT, COLUMN_HEIGHT = _SUMS // ROW_VECTORS, _SUMS // COLUMNS
+_PAGE_BYTES = 4096
 _INT, _INDEX = ir.IntType(32), ir.IntType(64)
 
 
@@ -62,6 +63,19 @@ class _Code:
         ]
         second = [lane + run // 2 for lane in first]
         return self.builder.fadd(self.picked(a, b, first), self.picked(a, b, second))
+
+    def vector(self, cells: Sequence[Any]) -> Any:
+        vector = ir.VectorType(cells[0].type, len(cells))(None)
+        for lane, cell in enumerate(cells):
+            vector = self.builder.insert_element(vector, cell, _INT(lane))
+        return vector
+
+    def prefetch(self, address: Any, offset: Any) -> None:
+        """Begin to load the cache line `offset` bytes past an address. It need not exist."""
+        signature = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, _INT, _INT, _INT])
+        fetch = cgutils.get_or_insert_function(self.builder.module, signature, "llvm.prefetch.p0")
+        byte = self.builder.gep(self._bytes(address), [offset])
+        self.builder.call(fetch, [byte, _INT(0), _INT(3), _INT(1)])
 
     def widened(self, vector: Any) -> Any:
         kind = ir.VectorType(ir.DoubleType(), vector.type.count)
@@ -119,6 +133,7 @@ def _row_patch(
     kind = _vector_of(tile([0], [0]))
 
     def factors(k: Any) -> list[tuple[Any, Any]]:
+        code.prefetch(sums([at]), code.builder.mul(k, _INDEX(16)))  # Few fit the cache.
         across = [
             code.load(tile([low, k], [j, c * kind.count]), kind.count) for c in range(ROW_VECTORS)
         ]
@@ -156,6 +171,8 @@ def _turning(size: int) -> Callable[..., None]:
     def write(code: _Code, source: Any, top: Any, left: Any, target: Any) -> None:
         """Copy a square of cells to its mirrored place."""
         rows = [code.load(source([top, r], [left]), size) for r in range(size)]
+        for r in range(size):  # The processor does not foresee this order.
+            code.prefetch(source([top, r], [left]), _INDEX(_PAGE_BYTES))
         dealt = [lane // 2 + lane % 2 * size for lane in range(2 * size)]
         for _ in range(size.bit_length() - 1):  # So many perfect shuffles transpose it.
             pairs = zip(rows[: size // 2], rows[size // 2 :], strict=True)
@@ -169,6 +186,21 @@ def _turning(size: int) -> Callable[..., None]:
         lambda _, source, top, left, target: _typed(write, source, top, left, target)
     )
     return step
+
+
+def _eight_numbers(code: _Code, data: Any, at: Any, bits: Any, out: Any, first: Any) -> None:
+    """Unpack numbers of up to 28 bits from data[at:] into out[first:]. Each word holds two."""
+    build, words, shifts = code.builder, [], []
+    for pair in range(4):
+        bit = build.mul(bits, _INDEX(2 * pair))
+        address = data([at, build.lshr(bit, _INDEX(3))])
+        words.append(build.load(build.bitcast(address, _INDEX.as_pointer()), align=1))
+        shifts += [shift := build.and_(bit, _INDEX(7)), build.add(shift, bits)]
+    mask = build.sub(build.shl(_INDEX(1), bits), _INDEX(1))
+    doubled = code.vector([word for word in words for _ in range(2)])
+    numbers = build.and_(build.lshr(doubled, code.vector(shifts)), code.vector([mask] * 8))
+    target = out([first])
+    code.store(build.trunc(numbers, ir.VectorType(target.type.pointee, 8)), target)
 
 
 def _patching(write: Callable[..., None]) -> Callable[..., None]:
@@ -192,4 +224,7 @@ def _trailing_zeros(_: Any, word: Any) -> Any:
 
 fused, trailing_zeros = intrinsic(_fused), intrinsic(_trailing_zeros)
 add_row_patch, add_column_patch = _patching(_row_patch), _patching(_column_patch)
+unpack_eight = intrinsic(
+    lambda _, data, at, bits, out, first: _typed(_eight_numbers, data, at, bits, out, first)
+)
 turn_eight, turn_four = _turning(8), _turning(4)

@@ -25,11 +25,13 @@ if TYPE_CHECKING:
 _MISSING_IN = "missing in "
 _MOST_NAMED = 10_000
 
+Positions = range | Array
+
 
 class Prepared(NamedTuple):
     batch: Batch
     keys: "pa.RecordBatch | None"
-    positions: Array  # of each row in its span
+    positions: Positions  # of each row in its span
 
 
 @dataclass(frozen=True)
@@ -57,10 +59,11 @@ class Reader:
         span.partition.check_unchanged()
         try:
             for stored in self.source.read(span, workspace, labels):
-                tally.update(stored.tally)
+                if stored.tally:
+                    tally.update(stored.tally)
                 for block in stored.split(self.block_rows):
                     tally["rows_read"] += len(block.rows)
-                    positions = np.arange(done, done + len(block.rows))
+                    positions = range(done, done + len(block.rows))
                     prepared = self._prepared(span, block, positions, keys, tally)
                     yield self._without_unused(prepared, tally) if fitting else prepared
                     done += len(block.rows)
@@ -69,7 +72,7 @@ class Reader:
         span.partition.check_unchanged()
 
     @contextmanager
-    def naming_rows(self, span: Span, positions: Array) -> Iterator[None]:
+    def naming_rows(self, span: Span, positions: Positions) -> Iterator[None]:
         """Turn a batch's bad row into an error that says where it is stored."""
         try:
             yield
@@ -82,7 +85,12 @@ class Reader:
         return bad.error(self.source.place(span, row), self.source.schema.features)
 
     def _prepared(
-        self, span: Span, block: Block, positions: Array, keys: Sequence[str], tally: Counter[str]
+        self,
+        span: Span,
+        block: Block,
+        positions: Positions,
+        keys: Sequence[str],
+        tally: Counter[str],
     ) -> Prepared:
         request, rows, labels = self.request, block.rows, block.labels
         weights = groups = None
@@ -94,7 +102,7 @@ class Reader:
                 tally["rows_unselected"] += len(rows) - len(kept)
                 if len(kept) < len(rows):
                     rows = Batch(rows).take(kept).rows
-                    labels, positions = labels.take(kept), positions[kept]
+                    labels, positions = labels.take(kept), _some(positions, kept)
             with self.naming_rows(span, positions):
                 if request.row_weights:
                     weights = by_labels.weights(labels, request.row_weights)
@@ -116,7 +124,7 @@ class Reader:
         if unused is None or not unused.any():
             return prepared
         kept = np.flatnonzero(~unused)
-        return Prepared(batch.take(kept), None, positions[kept])
+        return Prepared(batch.take(kept), None, _some(positions, kept))
 
     def count_gaps(self, batch: Batch, tally: Counter[str]) -> Array | None:
         """Tally the missing cells that the job allows, and return which rows have any."""
@@ -133,6 +141,10 @@ class Reader:
         tally.update({f"{_MISSING_IN}{j}": int(counts[j]) for j in np.flatnonzero(counts)})
         tally["rows_dropped" if missing == "drop" else "rows_imputed"] += int(incomplete.sum())
         return incomplete
+
+
+def _some(positions: Positions, which: Array) -> Array:
+    return positions.start + which if isinstance(positions, range) else np.asarray(positions[which])
 
 
 def missing_cells(tally: Counter[str], features: Features) -> dict[str, int]:

@@ -157,8 +157,8 @@ class GridSource(Source):
             stores = {path: stack.enter_context(file.open()) for path, file in files.items()}
             own = self._labels(stores[stretch.path], stretch, span, labels) if labels else None
             streams = [self._steps(stores[p.file.path], p, span, workspace) for p in stretch.pieces]
-            step, most = span.start, None if self._is_plain(stretch) else self._block_steps
-            for bands, absent in _in_step(streams, most):
+            step, is_plain = span.start, self._is_plain(stretch)
+            for bands, absent in _in_step(streams, None if is_plain else self._block_steps):
                 n, first = len(bands[0]), (step - span.start) * self._step_rows
                 some = None if own is None else own.slice(first, n * self._step_rows)
                 if stretch.kept is not None:
@@ -167,9 +167,9 @@ class GridSource(Source):
                     some = None if some is None else some.filter(kept.repeat(self._step_rows))
                 step += n
                 if len(bands[0]):
-                    yield Block(
-                        self._rows(stretch, bands, workspace), some, {"absent_chunks": absent}
-                    )
+                    rows = bands[0] if is_plain else self._gathered(stretch, bands, workspace)
+                    rows = rows.reshape(len(bands[0]) * self._step_rows, -1)
+                    yield Block(rows, some, {"absent_chunks": absent})
 
     def place(self, span: Span, row: int) -> str:
         stretch, samples = span.partition, self.schema.samples
@@ -195,10 +195,8 @@ class GridSource(Source):
         start, stop = piece.start + span.start, piece.start + span.stop
         return piece.bands.read(array, start, stop, workspace, self.scratch, name)
 
-    def _rows(self, stretch: Stretch, bands: list[Array], workspace: Workspace) -> Array:
+    def _gathered(self, stretch: Stretch, bands: list[Array], workspace: Workspace) -> Array:
         m, n = len(self.schema.features), len(bands[0]) * self._step_rows
-        if self._is_plain(stretch):
-            return bands[0].reshape(n, m)
         rows, first = workspace.array("block", (n, m), self.schema.dtype), 0
         for piece, band in zip(stretch.pieces, bands, strict=True):
             runs = self._runs(piece.placement, KEPT)

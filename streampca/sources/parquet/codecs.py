@@ -4,6 +4,7 @@ Nothing in the input is trusted.
 """
 
 from streampca.core.native import compiled
+from streampca.core.simd import unpack_eight
 from streampca.core.workspace import Array
 from streampca.sources.binary import copy, unsigned, wide, words
 from streampca.sources.parquet.thrift import varint
@@ -67,15 +68,9 @@ def unpack(data: Array, at: int, end: int, bits: int, out: Array) -> bool:
                 run[i] = value
             at += (bits + 7) // 8
         else:
-            # Eight numbers take `bits` bytes, and four of up to 16 bits lie in one word.
-            quick = n & -8 if bits <= 16 else 0
-            for i in range(0, quick, 8):
-                place = at + (i >> 3) * bits
-                low = given[unsigned(place)]
-                high = given[unsigned(place + (bits >> 1))] >> unsigned(4 * (bits & 1))
-                for k in range(4):
-                    run[unsigned(i + k)] = low >> unsigned(k * bits) & mask
-                    run[unsigned(i + k + 4)] = high >> unsigned(k * bits) & mask
+            quick = n & -8 if bits <= 28 else 0
+            for i in range(0, quick, 8):  # Eight numbers take `bits` bytes.
+                unpack_eight(data, at + (i >> 3) * bits, bits, run, i)
             for i in range(quick, n):
                 bit = unsigned(8 * at + i * bits)
                 run[unsigned(i)] = given[bit >> unsigned(3)] >> (bit & unsigned(7)) & mask

@@ -18,11 +18,8 @@ from streampca.sources.parquet.footer import Footer
 from streampca.sources.parquet.leaves import Layout, Leaves
 from streampca.sources.parquet.pages import (
     CHECKSUM,
-    CHUNK,
     CODEC,
     COUNT,
-    ENCODING,
-    FIRST,
     INFLATED,
     LEVELS,
     SIZE,
@@ -76,10 +73,11 @@ class Decoder:
             array("indexes", (2 * most + 2,), np.uint32),
             array("values", (8 * most,), np.uint8),
         )
+        needed = np.empty_like(every)
         for low in self.bands:
             rows, step = min(self.bands.step, self.bands.stop - low), self.size * width
             band = array(name, (rows * columns * width,), dtype)
-            own = _needed(every, low * width, (low + rows) * width)
+            own = needed[: pages.select(every, low * width, (low + rows) * width, needed)]
             rest = (
                 *plain,
                 np.array([low * width, step, columns, -1, 0, dtype.itemsize]),
@@ -146,17 +144,6 @@ def _label(cells: Array, kind: pa.DataType) -> pa.Array:
     narrow = np.float32 if pa.types.is_floating(kind) else np.int32
     values = cells.astype(narrow) if kind.bit_width == 32 else cells
     return pa.Array.from_buffers(kind, len(cells), [None, pa.py_buffer(values)])
-
-
-def _needed(every: Array, low: int, high: int) -> Array:
-    """The pages that hold these values, and their dictionaries."""
-    if not low and high >= every[-1, FIRST] + every[-1, COUNT]:
-        return every
-    is_dictionary = every[:, ENCODING] == pages.DICTIONARY
-    inside = (every[:, FIRST] < high) & (every[:, FIRST] + every[:, COUNT] > low) & ~is_dictionary
-    indexed = np.zeros(every[-1, CHUNK] + 1, bool)
-    indexed[every[inside & (every[:, ENCODING] == pages.INDEXED), CHUNK]] = True
-    return np.asarray(every[inside | (is_dictionary & indexed[every[:, CHUNK]])])
 
 
 def _are_intact(some: Array, stored: Array) -> bool:

@@ -136,6 +136,23 @@ def _describe(header: Array, page: Array) -> bool:
 
 
 @compiled(allocates=False)
+def select(pages: Array, low: int, high: int, out: Array) -> int:
+    """Copy the pages that hold these values, and their dictionaries. Return how many they are."""
+    count, dictionary = 0, -1
+    for number in range(len(pages)):
+        page = pages[number]
+        if page[ENCODING] == DICTIONARY:
+            dictionary = number
+        elif low - page[COUNT] < page[FIRST] < high:
+            if page[ENCODING] == INDEXED and dictionary >= 0:
+                copy(pages[dictionary], out[count])
+                count, dictionary = count + 1, -1
+            copy(page, out[count])
+            count += 1
+    return count
+
+
+@compiled(allocates=False)
 def gather(file: int, stored: Array, window: Array, pages: Array, out: Array) -> bool:
     """Put pages end to end as they are stored, and note their new places."""
     done = 0
@@ -208,18 +225,19 @@ def _decode(
     at, present = _levels(page, content, levels[:n])
     if at < 0:
         return False
-    cells = content[at:]
-    if page[ENCODING] == INDEXED:
-        cells = dictionary
-        bits = wide(content[at])
-        if present and not (
-            shape[3] == page[CHUNK]
-            and bits <= 32
-            and unpack(content, at + 1, size, bits, indexes[:present])
-            and _largest(indexes[:present]) < shape[4]
+    cells, picks = content[at:], indexes[: present * (page[ENCODING] == INDEXED)]
+    if len(picks):
+        cells, bits = dictionary, wide(content[at])
+        if not (
+            shape[3] == page[CHUNK] and bits <= 32 and unpack(content, at + 1, size, bits, picks)
         ):
             return False
-    elif at + present * item != size:
+        largest, are_consecutive = _survey(picks)
+        if largest >= shape[4]:
+            return False
+        if are_consecutive:  # As with floats that are all different.
+            cells, picks = dictionary[picks[0] * item :], picks[:0]
+    elif at + present * item != size and page[ENCODING] != INDEXED:
         return False
     elif page[ENCODING] == SPLIT:
         cells = indexes.view(np.uint8)
@@ -231,7 +249,7 @@ def _decode(
     if unit == 4 and page[TYPE] != FLOAT:
         return False
     if present < n:
-        _take(page, cells, indexes, wide(0), values[: present * unit], unit)
+        _take(page, cells, picks, wide(0), values[: present * unit], unit)
     height, first = len(band) // (columns * unit), page[FIRST] - shape[0]
     row = max(first, 0)
     taken = count_of(levels[: row - first], page[DEFINED]) if present < n else 0
@@ -242,7 +260,7 @@ def _decode(
         out = band[(top * columns + page[COLUMN] * rows + row - top) * unit :][: count * unit]
         given, marks = values[taken * unit :], levels[row - first :]
         if present == n:
-            _take(page, cells, indexes, row - first, out, unit)
+            _take(page, cells, picks, row - first, out, unit)
         elif unit == 4:
             taken += _spread(given.view(np.float32), marks, out.view(np.float32))
         else:
@@ -294,17 +312,19 @@ def _spread(values: Array, levels: Array, out: Array) -> int:
 
 
 @compiled(allocates=False)
-def _largest(indexes: Array) -> int:
-    largest = np.uint32(0)
+def _survey(indexes: Array) -> tuple[int, bool]:
+    """Return the largest, and whether each is one more than the last."""
+    largest = astray = np.uint32(0)
     for i in range(len(indexes)):
         largest = max(largest, indexes[unsigned(i)])
-    return int(largest)
+        astray = np.uint32(astray | (indexes[unsigned(i)] ^ np.uint32(indexes[0] + i)))
+    return int(largest), not astray
 
 
 @compiled(allocates=False)
 def _take(page: Array, cells: Array, indexes: Array, first: int, out: Array, unit: int) -> None:
-    """Convert values from the `first` on. In an indexed page, `cells` are the dictionary's."""
-    kind, is_indexed, whole = page[TYPE], page[ENCODING] == INDEXED, cells[: len(cells) & -8]
+    """Convert values from the `first` on. With `indexes`, `cells` are the dictionary's."""
+    kind, is_indexed, whole = page[TYPE], len(indexes) > 0, cells[: len(cells) & -8]
     if unit == 4:
         _pick(whole.view(np.float32), is_indexed, indexes, first, out.view(np.float32))
         return

@@ -27,6 +27,7 @@ from streampca.storage.locations import is_remote
 # Decoding a batch takes its values, their levels, and the block made from them.
 _BATCH_COPIES = 4
 _BATCH_LABEL_BYTES = 4 << 20
+_PLAIN_LABELS = 1 << 17
 _LEAST_BAND_BYTES = 4 << 20
 _STORED_GROWTH = 1.5  # Floats with a dictionary take more room than without.
 # Arrow must decode all the labels before each share of a row group, so there are not many.
@@ -136,7 +137,7 @@ class ParquetSource(Source):
         if decoder:
             with closing(self._labels(read, decoder, labels)) as named:
                 for cells in decoder.features(schema.dtype):
-                    yield Block(cells, labels_of(next(named), schema, labels) if labels else None)
+                    yield Block(cells, next(named) if labels else None)
                     read = read.after(len(cells))
         if read.run.start < read.run.stop:
             workspace.release("band")
@@ -147,11 +148,16 @@ class ParquetSource(Source):
     def _labels(
         self, read: _Read, decoder: Decoder, names: Sequence[str]
     ) -> Generator[pa.RecordBatch, None, None]:
+        """One batch for each block. Plain numbers are decoded for many blocks at once."""
+        schema, (_, _, run, size) = self.schema, read
         if stored := decoder.layout.stored(names):
+            many = max(_PLAIN_LABELS // len(names) // size, 1) * size
+            decoder = replace(decoder, bands=range(run.start, run.stop, many), size=many)
             for batch in decoder.labels(stored):
-                yield with_hive(batch, read.file.hive, names)
-                read = read.after(len(batch))
-        yield from self._batches(read, names)
+                own = labels_of(with_hive(batch, read.file.hive, names), schema, names)
+                yield from (own.slice(low, size) for low in range(0, len(own), size))
+                read = read.after(len(own))
+        yield from (labels_of(batch, schema, names) for batch in self._batches(read, names))
 
     def _batches(self, read: _Read, names: Sequence[str]) -> Iterator[pa.RecordBatch]:
         """By Arrow, in whichever way the budget allows."""
