@@ -38,7 +38,7 @@ def _residuals(
     rows: Array, places: Array, high: Array, low: Array, gain: Array, fill: Array, basis: Array
 ) -> tuple[Array, Array]:
     y = np.empty(rows.shape)
-    center(rows, False, 0, places, high, low, gain, y)
+    center(rows, False, 0, 0, places, high, low, gain, y)
     for i in range(len(y)):
         for j in range(len(gain)):
             y[i, j] = y[i, j] if rows[i, j] == rows[i, j] else fill[j]

@@ -74,13 +74,16 @@ class Centring:
             raise BadRow(row, problem, "Fit on rows that cover every group.")
         return places
 
+    def input_of(self, batch: Batch, workspace: Workspace) -> tuple[Array, bool]:
+        """As `kernel_input`. Float32 needs no copy, since `center` widens it as it reads."""
+        stored = min(result_dtype(batch.rows.dtype), self.gain.dtype)
+        return kernel_input(batch.rows, stored, workspace)
+
     def dense(self, batch: Batch, workspace: Workspace) -> Array:
         """Return y in the rows' memory order, with a missing cell standing at its mean."""
-        places, dtype = self.places(batch), self.gain.dtype
-        stored = min(result_dtype(batch.rows.dtype), dtype)  # Float32 is widened as it is read.
-        cells, by_column = kernel_input(batch.rows, stored, workspace)
-        y = workspace.array("centred", cells.shape, dtype)
-        center(cells, by_column, 0, places, self.high, self.low, self.gain, y)
+        places, (cells, by_column) = self.places(batch), self.input_of(batch, workspace)
+        y = workspace.array("centred", cells.shape, self.gain.dtype)
+        center(cells, by_column, 0, 0, places, self.high, self.low, self.gain, y)
         y = y.T if by_column else y
         if self.has_gaps and np.isnan(y.max()):
             np.copyto(y, self.fill, where=np.isnan(y), casting="same_kind")
@@ -126,30 +129,33 @@ def of_rows(by_group: Array, places: Array) -> Array:
 def center(
     cells: Array,
     by_column: bool,
-    start: int,
+    top: int,
+    left: int,
     places: Array,
     high: Array,
     low: Array,
     gain: Array,
     y: Array,
 ) -> None:
-    """Fill the tile `y` from row `start` on. `places` are those of the tile's rows."""
-    first = np.uint64(start)
+    """Fill the tile `y` from row `top` and feature `left` on. `places` are of the tile's rows."""
+    # Unsigned indices spare the checks that stop vectorizing.
+    first, n, width = np.uint64(top), y.shape[1 if by_column else 0], y.shape[0 if by_column else 1]
     if not by_column:
-        for i in range(len(y)):
-            g = np.uint64(places[i] if len(places) else 0)
-            for j in range(len(gain)):
-                y[i, j] = ((cells[first + np.uint64(i), j] - high[g, j]) - low[g, j]) * gain[j]
+        for i in range(n):
+            row, g = first + np.uint64(i), np.uint64(places[i] if len(places) else 0)
+            for k in range(width):
+                f = np.uint64(left + k)
+                y[i, k] = ((cells[row, f] - high[g, f]) - low[g, f]) * gain[f]
     elif len(places):
-        for j in range(len(gain)):
-            for i in range(y.shape[1]):
-                g = np.uint64(places[i])
-                y[j, i] = ((cells[j, first + np.uint64(i)] - high[g, j]) - low[g, j]) * gain[j]
+        for j in range(left, left + width):
+            for i in range(n):
+                row, g = first + np.uint64(i), np.uint64(places[i])
+                y[j - left, i] = ((cells[j, row] - high[g, j]) - low[g, j]) * gain[j]
     else:
-        for j in range(len(gain)):
+        for j in range(left, left + width):
             high_j, low_j, gain_j = high[0, j], low[0, j], gain[j]
-            for i in range(y.shape[1]):
-                y[j, i] = ((cells[j, first + np.uint64(i)] - high_j) - low_j) * gain_j
+            for i in range(n):
+                y[j - left, i] = ((cells[j, first + np.uint64(i)] - high_j) - low_j) * gain_j
 
 
 @compiled()

@@ -32,6 +32,7 @@ class Operator(NamedTuple):
     """The passes over the rows that the solver may ask for."""
 
     times: Callable[[Array, np.dtype], Array]  # the covariance times each row of a matrix
+    along: Callable[[Array, np.dtype], Array]  # the variance along each row, for half that work
     residual: Callable[[Array], float]  # the variance outside some components
     reserve: Callable[[int], None]  # raises unless there is memory to find so many
 
@@ -232,10 +233,14 @@ class Search:
         if m > 4 * PROBES and max(_ROUGH_SHARE * problem.total, 1e-20) < total < 1e20:
             self._dtype = self._rough
         known = np.vstack([found, spare])
-        images = self._times(np.vstack([spare, _outside(_outside(probes, known), known)]), found)
-        nearest = np.einsum("ij,ij->i", spare, images[: len(spare)]).clip(0)
-        once = _outside(images[len(spare) :], spare) / total
-        squares, cubes = np.sum(once**2), np.sum(once * self._times(once, known)) / total
+        once = self._times(_outside(_outside(probes, known), known), known) / total
+        self._products += 1
+        along = self._operator.along(np.vstack([spare, once]), self._dtype)
+        nearest, squares, cubes = (
+            along[: len(spare)],
+            np.sum(once**2),
+            along[len(spare) :].sum() / total,
+        )
         nearest, rest = np.sort(nearest[nearest > 1e-12 * total])[::-1], total - nearest.sum()
         if rest <= 1e-9 * total:  # The probes have met nothing but rounding.
             return Tail.listed(nearest * (total / nearest.sum()))

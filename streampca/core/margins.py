@@ -25,7 +25,9 @@ def margins_of(batch: Batch, imputes: bool, workspace: Workspace) -> Margins:
             _sum_sparse(*some.arrays, weights[start:stop], own)
         else:
             cells, by_column = kernel_input(some, result_dtype(some.dtype), workspace)
-            _sum_dense(cells.T if by_column else cells, weights[start:stop], own)
+            # An eighth of the rows has a mean that is near enough, unless they count for less.
+            few = len(some) if imputes or batch.weights is not None else -(-len(some) // 8)
+            _sum_dense(cells.T if by_column else cells, weights[start:stop], few, own)
     high, low, missing, squares = sums.transpose(1, 0, 2)
     if not np.isfinite(squares).all() or (missing.any() and not imputes):
         check_finite(given, allow_nan=imputes)
@@ -37,10 +39,13 @@ def margins_of(batch: Batch, imputes: bool, workspace: Workspace) -> Margins:
 
 
 @compiled(reorder_sums=True)
-def _sum_dense(rows: Array, weights: Array, sums: Array) -> None:
-    """Find each feature's mean as two words, the weight of its gaps, and its centred squares."""
+def _sum_dense(rows: Array, weights: Array, few: int, sums: Array) -> None:
+    """Find each feature's mean as two words, the weight of its gaps, and its centred squares.
+
+    A first sweep, over a `few` rows, finds the origin for the second.
+    """
     high, low, missing, squares = sums[0], sums[1], sums[2], sums[3]
-    (n, m), weight = rows.shape, weights.sum()
+    n, m = rows.shape
     for j in range(m):  # Measuring from a value keeps a constant feature exactly zero.
         for i in range(n):
             if rows[i, j] == rows[i, j]:
@@ -50,7 +55,7 @@ def _sum_dense(rows: Array, weights: Array, sums: Array) -> None:
         for j in range(m):
             high[j] += low[j]
             low[j] = missing[j] = squares[j] = 0.0
-        for i in range(n):
+        for i in range(n if sweep else few):
             own = weights[i]
             for j in range(m):
                 gap = rows[i, j] != rows[i, j]
@@ -58,7 +63,7 @@ def _sum_dense(rows: Array, weights: Array, sums: Array) -> None:
                 low[j] += own * y
                 squares[j] += own * y * y
                 missing[j] += own if gap else 0.0
-        _finish(sums, weight, sweep)
+        _finish(sums, weights[: n if sweep else few].sum(), sweep)
 
 
 @compiled()

@@ -60,11 +60,14 @@ class Means:
 
         `squares` receives that scatter's diagonal. See Chan, Golub and LeVeque (1979).
         """
-        labels, group = np.unique(np.array(self.labels, object), return_inverse=True)
+        places = {label: place for place, label in enumerate(sorted(set(self.labels)))}
+        group = np.array([places[label] for label in self.labels], int)
         order = np.argsort(group, kind="stable")
-        starts = np.searchsorted(group[order], range(len(labels)))
+        starts = np.searchsorted(group[order], range(len(places)))
 
         def by_group(values: Array, operation: np.ufunc = np.add) -> Array:
+            if len(places) == 1:  # Many times faster for wide rows.
+                return np.asarray(operation.reduce(values, keepdims=True))
             return np.asarray(operation.reduceat(values[order], starts))
 
         observed, high, low = self.observed, self.values[:, 0], self.values[:, 1]
@@ -86,7 +89,7 @@ class Means:
             gaps = {i: replace(own, observed=totals[i, own.features]) for i, own in gaps.items()}
         values = np.stack(two_sum(origin, offset), axis=1)
         return type(self)(
-            tuple(labels),
+            tuple(places),
             by_group(self.weights),
             values,
             gaps,

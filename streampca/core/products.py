@@ -1,67 +1,96 @@
 """The scatter times a thin matrix, summed block by block without ever forming the scatter."""
 
 from collections.abc import Iterable
-from functools import reduce
+from functools import cached_property
 
 import numpy as np
 
 from streampca.core.batch import Batch
 from streampca.core.centring import Centring, of_rows
-from streampca.core.sizes import SMALL_PRODUCT, block_rows
+from streampca.core.dense_products import add_product, padded, whole_patches
+from streampca.core.sizes import block_rows
 from streampca.core.sparse import Sparse
 from streampca.core.sparse_products import add_transposed, times
 from streampca.core.workspace import Array, Workspace
 
-_FEW_ROWS = 512  # A block of so few is wide, and is multiplied a panel of columns at a time.
 
-
-class ProductSum:
-    """Sums w·y(yᵀV), taking each block's products in V's precision and their total in float64."""
+class _Scores:
+    """Takes each block's t = yᵀV in V's precision."""
 
     def __init__(self, centring: Centring, vectors: Array, workspace: Workspace) -> None:
         self._centring, self._vectors, self._workspace = centring, vectors, workspace
-        self._total = np.zeros(vectors.shape)
-        # For sparse rows, each group's offset is taken out of the products and not of the cells.
-        self._offset_scores: Array | None = None
-        self._score_sums = np.zeros((len(centring.high), vectors.shape[1]))
+
+    def _of_dense(self, batch: Batch) -> Array:
+        """With the padding's columns."""
+        t = np.zeros(whole_patches(len(batch.rows), self._vectors))
+        add_product(t, batch, False, self._padded, self._centring, self._workspace)
+        return t[: len(batch.rows)].astype(self._vectors.dtype, copy=False)
+
+    def _of_sparse(self, batch: Batch) -> tuple[Array, Sparse]:
+        """Each group's offset is taken out of the scores, and left in the rows returned."""
+        y, _ = self._centring.sparse(batch, fill=True)
+        t = times(y, self._vectors)
+        t -= of_rows(self._offset_scores, self._centring.places(batch))
+        return t, y
+
+    @cached_property
+    def _padded(self) -> Array:
+        return padded(self._vectors)
+
+    @cached_property
+    def _offset_scores(self) -> Array:
+        return np.asarray(self._centring.remainder @ self._vectors)
+
+
+class SquareSum(_Scores):
+    """Sums wt² in float64: the scatter along each vector, for half the work of a product."""
+
+    def __init__(self, centring: Centring, vectors: Array, workspace: Workspace) -> None:
+        super().__init__(centring, vectors, workspace)
+        self._total = np.zeros(vectors.shape[1])
 
     @np.errstate(over="ignore", invalid="ignore")
     def add(self, batch: Batch) -> None:
-        if not len(batch.rows):
-            return
-        vectors, is_sparse = self._vectors, isinstance(batch.rows, Sparse)
-        product = self._workspace.array("product", vectors.shape, vectors.dtype)
-        (self._multiply_sparse if is_sparse else self._multiply)(batch, product)
-        self._total += product
+        t = self._of_sparse(batch)[0] if isinstance(batch.rows, Sparse) else self._of_dense(batch)
+        self._total += batch.row_weights @ np.square(t[:, : len(self._total)], dtype=float)
 
     def total(self) -> Array:
-        if self._offset_scores is not None:
+        return self._total
+
+
+class ProductSum(_Scores):
+    """Sums wytᵀ in float64: the scatter times V."""
+
+    def __init__(self, centring: Centring, vectors: Array, workspace: Workspace) -> None:
+        super().__init__(centring, vectors, workspace)
+        self._patches = np.zeros(whole_patches(len(vectors), vectors))
+        self._total = self._patches[: len(vectors), : vectors.shape[1]]
+        self._score_sums = np.zeros((len(centring.high), vectors.shape[1]))  # of sparse rows
+
+    @np.errstate(over="ignore", invalid="ignore")
+    def add(self, batch: Batch) -> None:
+        if isinstance(batch.rows, Sparse):
+            self._add_sparse(batch)
+        else:
+            t = _weighted(self._of_dense(batch), batch)
+            add_product(self._patches, batch, True, t, self._centring, self._workspace)
+
+    def total(self) -> Array:
+        if self._score_sums.any():
             self._total -= self._centring.remainder.T @ self._score_sums
         return self._total
 
-    def _multiply(self, batch: Batch, product: Array) -> None:
-        y = self._centring.dense(batch, self._workspace)
-        (n, m), vectors = y.shape, self._vectors
-        width = max(SMALL_PRODUCT // (n * vectors.shape[1]), 64) if n <= _FEW_ROWS else m
-        panels = [slice(low, low + width) for low in range(0, m, width)]
-        t = _weighted(reduce(np.add, (y[:, each] @ vectors[each] for each in panels)), batch)
-        for each in panels:
-            np.matmul(y[:, each].T, t, out=product[each])
-
-    def _multiply_sparse(self, batch: Batch, product: Array) -> None:
-        centring = self._centring
-        if self._offset_scores is None:
-            self._offset_scores = centring.remainder @ self._vectors
-        (y, _), places = centring.sparse(batch, fill=True), centring.places(batch)
-        t = times(y, self._vectors)
-        t -= of_rows(self._offset_scores, places)
-        t = _weighted(t, batch)
+    def _add_sparse(self, batch: Batch) -> None:
+        t, y = self._of_sparse(batch)
+        t, places = _weighted(t, batch), self._centring.places(batch)
         if len(places):
             np.add.at(self._score_sums, places, t)
         else:
             self._score_sums += t.sum(axis=0, dtype=float)
+        product = self._workspace.array("product", self._vectors.shape, t.dtype)
         product[:] = 0
         add_transposed(product, y, t)
+        self._total += product
 
 
 def residual_squares(

@@ -110,7 +110,7 @@ def _project_tiles(
         energy, q, t2 = sums[0, span], sums[1, span], sums[2, span]
         y, t = shaped(y_buffer, n, m, by_column), shaped(t_buffer, n, d, by_column)
         rows = turned(cells, by_column, start, n, spare) if turns else cells
-        center(rows, by_column, 0 if turns else start, places[span], high, low, gain, y)
+        center(rows, by_column, 0 if turns else start, 0, places[span], high, low, gain, y)
         _squared_lengths(y, by_column, energy)
         if by_column:
             np.dot(basis.T, y, t)

@@ -127,44 +127,50 @@ def _vector_of(address: Any) -> Any:
 
 
 def _row_patch(
-    code: _Code, tile: Any, i: Any, j: Any, low: Any, n: Any, sums: Any, at: Any
+    code: _Code, a: Any, b: Any, i: Any, j: Any, low: Any, n: Any, sums: Any, at: Any
 ) -> None:
-    """Add a patch of RᵀR at (i, j) to the float64 sums[at:], for the n rows from `low` on."""
-    kind = _vector_of(tile([0], [0]))
+    """Add a patch of AᵀB at (i, j), for the n rows from `low` on, to float64 sums[at:, :]."""
+    kind = _vector_of(b([0], [0]))
 
     def factors(k: Any) -> list[tuple[Any, Any]]:
-        code.prefetch(sums([at]), code.builder.mul(k, _INDEX(16)))  # Few fit the cache.
+        code.prefetch(sums([at], [0]), code.builder.mul(k, _INDEX(16)))  # Few fit the cache.
         across = [
-            code.load(tile([low, k], [j, c * kind.count]), kind.count) for c in range(ROW_VECTORS)
+            code.load(b([low, k], [j, c * kind.count]), kind.count) for c in range(ROW_VECTORS)
         ]
-        cells = (code.load(tile([low, k], [i, r]), 1) for r in range(ROW_HEIGHT))
+        cells = (code.load(a([low, k], [i, r]), 1) for r in range(ROW_HEIGHT))
         down = [code.picked(cell, cell, [0] * kind.count) for cell in cells]
-        return [(a, b) for a in down for b in across]
+        return [(one, other) for one in down for other in across]
 
     for number, total in enumerate(code.summed(n, kind, factors)):
-        code.add_to(sums([at, number * kind.count]), code.widened(total))
+        r, c = divmod(number, ROW_VECTORS)
+        code.add_to(sums([at, r], [c * kind.count]), code.widened(total))
+
+
+def _turned_patch(code: _Code, a: Any, *rest: Any) -> None:
+    """The same for AB."""
+    _row_patch(code, lambda row, column: a(column, row), *rest)
 
 
 def _column_patch(
-    code: _Code, tile: Any, i: Any, j: Any, low: Any, n: Any, sums: Any, at: Any
+    code: _Code, a: Any, b: Any, i: Any, j: Any, low: Any, n: Any, sums: Any, at: Any
 ) -> None:
-    """The same for a tile that is stored by column, where n counts whole vectors of rows."""
-    kind = _vector_of(tile([0], [0]))
+    """The same for ABᵀ, where n counts whole vectors of columns."""
+    kind = _vector_of(b([0], [0]))
 
     def factors(k: Any) -> list[tuple[Any, Any]]:
         place = low, code.builder.mul(k, _INDEX(kind.count))
-        down = [code.load(tile([i, r], place), kind.count) for r in range(COLUMN_HEIGHT)]
-        across = [code.load(tile([j, c], place), kind.count) for c in range(COLUMNS)]
-        return [(a, b) for a in down for b in across]
+        down = [code.load(a([i, r], place), kind.count) for r in range(COLUMN_HEIGHT)]
+        across = [code.load(b([j, c], place), kind.count) for c in range(COLUMNS)]
+        return [(one, other) for one in down for other in across]
 
     totals, run = code.summed(n, kind, factors), kind.count
     for _ in range(2):  # Until each vector holds one row of the patch.
-        totals = [code.halved(a, b, run) for a, b in zip(totals[::2], totals[1::2], strict=True)]
+        totals = [code.halved(totals[k], totals[k + 1], run) for k in range(0, len(totals), 2)]
         run //= 2
     for number, row in enumerate(map(code.widened, totals)):
         while row.type.count > COLUMNS:
             row = code.halved(row, row, row.type.count // COLUMNS)
-        code.add_to(sums([at, number * COLUMNS]), row)
+        code.add_to(sums([at, number], [0]), row)
 
 
 def _turning(size: int) -> Callable[..., None]:
@@ -205,7 +211,7 @@ def _eight_numbers(code: _Code, data: Any, at: Any, bits: Any, out: Any, first: 
 
 def _patching(write: Callable[..., None]) -> Callable[..., None]:
     step: Callable[..., None] = intrinsic(
-        lambda _, tile, i, j, low, n, sums, at: _typed(write, tile, i, j, low, n, sums, at)
+        lambda _, a, b, i, j, low, n, sums, at: _typed(write, a, b, i, j, low, n, sums, at)
     )
     return step
 
@@ -224,6 +230,7 @@ def _trailing_zeros(_: Any, word: Any) -> Any:
 
 fused, trailing_zeros = intrinsic(_fused), intrinsic(_trailing_zeros)
 add_row_patch, add_column_patch = _patching(_row_patch), _patching(_column_patch)
+add_turned_patch = _patching(_turned_patch)
 unpack_eight = intrinsic(
     lambda _, data, at, bits, out, first: _typed(_eight_numbers, data, at, bits, out, first)
 )

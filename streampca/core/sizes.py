@@ -4,8 +4,8 @@ _TILE_BYTES = 256 << 10
 _BLOCK_BYTES = 4 << 20
 _TASK_BYTES, _LONG_TASK_BYTES = 32 << 20, 64 << 20
 _BLOCK_CELLS = 1 << 21  # at most, unless that is fewer than eight rows
+_SMALL_PRODUCT = 10**6  # multiplications, up to which OpenBLAS skips packing its operands
 
-SMALL_PRODUCT = 10**6  # multiplications, up to which OpenBLAS skips packing its operands
 RUN_TILES = 1024  # in one running sum, so that its rounding does not grow with the rows
 
 
@@ -18,7 +18,7 @@ def tile_rows(n_features: int, itemsize: int) -> int:
 def projected_rows(n_features: int, n_components: int, itemsize: int, fewest: int) -> int:
     """Rows in one projection: a small product, if that leaves the `fewest` or more."""
     few, usual = (
-        SMALL_PRODUCT // (n_features * n_components) // 16 * 16,
+        _SMALL_PRODUCT // (n_features * n_components) // 16 * 16,
         tile_rows(n_features, itemsize),
     )
     return min(few, usual) if few >= fewest else usual

@@ -70,8 +70,8 @@ def multiply(
         for j in range(m):
             diagonal[j] += whole[j, j]
         return
-    sums, lanes = product.view(np.float64), VECTOR_BYTES // tile.itemsize
-    height, width = _patch(by_column, tile.itemsize)
+    (height, width), lanes = _patch(by_column, tile.itemsize), VECTOR_BYTES // tile.itemsize
+    sums = product.view(np.float64).reshape(-1, width)
     if by_column:
         for j in range(m):
             for row in range(n, n + -n % lanes):
@@ -82,10 +82,10 @@ def multiply(
         for j in range(0, m, width):
             for i in range(j, m, height):
                 if by_column:
-                    simd.add_column_patch(tile, i, j, low * lanes, count, sums, at)
+                    simd.add_column_patch(tile, tile, i, j, low * lanes, count, sums, at)
                 else:
-                    simd.add_row_patch(tile, i, j, low, count, sums, at)
-                at += height * width
+                    simd.add_row_patch(tile, tile, i, j, low, count, sums, at)
+                at += height
 
 
 @compiled()

@@ -9,6 +9,7 @@ from streampca.core.workspace import Array, allocated
 
 # Rows of a product taken at a time, so that no whole matrix is needed beside the packed one.
 _STRIP = 256
+_FEW_ROWS = 32  # for which writing out a product would cost more than taking it
 
 
 def zeros(order: int) -> Array:
@@ -47,6 +48,11 @@ def add_outer_products(
     """Add sign·Σ weight·row·rowᵀ, in place."""
     if weights is not None:
         rows = rows * np.sqrt(weights)[:, None]
+    if len(rows) <= _FEW_ROWS:
+        fours = np.zeros((len(rows) + -len(rows) % 4, rows.shape[1]))
+        fours[: len(rows)] = rows
+        _add_fours(triangle, fours, sign)
+        return
     for low in range(0, rows.shape[1], _STRIP):
         add_strip(triangle, rows[:, low : low + _STRIP].T @ rows[:, : low + _STRIP], low, sign)
 
@@ -62,6 +68,17 @@ def add_strip(triangle: Array, strip: Array, first: int, sign: float) -> None:
         row = row_of(triangle, first + k)
         for j in range(len(row)):
             row[j] += sign * strip[k, j]
+
+
+@compiled()
+def _add_fours(triangle: Array, rows: Array, sign: float) -> None:
+    for i in range(rows.shape[1]):
+        own = row_of(triangle, i)
+        for k in range(0, len(rows), 4):
+            a, b, c, d = rows[k], rows[k + 1], rows[k + 2], rows[k + 3]
+            p, q, r, s = sign * a[i], sign * b[i], sign * c[i], sign * d[i]
+            for j in range(len(own)):
+                own[j] += p * a[j] + q * b[j] + r * c[j] + s * d[j]
 
 
 @compiled()

@@ -116,15 +116,16 @@ def _measure_all(scan: Scan, model: Model, training: bool) -> Folded[Sample]:
     demand = applying(footprint, model)._replace(
         result=0 if training else bytes_for(empty.size, 16)
     )
-    work, ledger = partial(_measure, meter, empty), scan.ledger("limits", model.id)
+    work, ledger = partial(_measure, meter, empty, training), scan.ledger("limits", model.id)
     return scan.fold(work, Sample.merge, "Setting limits", demand, ledger)
 
 
-def _measure(meter: Meter, empty: Sample, part: Part) -> Sample:
+def _measure(meter: Meter, empty: Sample, training: bool, part: Part) -> Sample:
     sampler = Sampler(empty, part.task.number)
 
     def add(batch: Batch) -> None:
-        meter.scorer.check(batch)
+        if not training:  # The fit has checked its own rows.
+            meter.scorer.check(batch)
         sampler.add(batch, partial(meter.measure, workspace=part.workspace))
 
     part.feed(add)

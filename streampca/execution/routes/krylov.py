@@ -13,13 +13,15 @@ from streampca.core.margins import margins_of
 from streampca.core.model import Model, Recipe
 from streampca.core.moments import Margins
 from streampca.core.native import one_blas_thread
-from streampca.core.products import ProductSum, residual_squares
+from streampca.core.products import ProductSum, SquareSum, residual_squares
 from streampca.core.workspace import Array
 from streampca.errors import Error
 from streampca.execution.memory import GROUP_BYTES
 from streampca.execution.routes import common
 from streampca.execution.routes.common import Fit
 from streampca.execution.scan import Part, Scan
+
+Sum = type[ProductSum] | type[SquareSum]
 
 
 def fit(scan: Scan, recipe: Recipe) -> Fit:
@@ -33,7 +35,8 @@ def fit(scan: Scan, recipe: Recipe) -> Fit:
     common.check_enough(first.value.count, first.tally, recipe)
     problem = recipe.problem(first.value)
     passes = _Passes(scan, problem.margins, Centring.for_fit(problem))
-    asked = krylov.Operator(passes.times, passes.residual, passes.reserve)
+    times, along = partial(passes.summed, ProductSum), partial(passes.summed, SquareSum)
+    asked = krylov.Operator(times, along, passes.residual, passes.reserve)
     with one_blas_thread():
         spectrum, route = krylov.Search(problem, asked, footprint.dtype).solve()
     model = Model.of(recipe, problem, spectrum, route)
@@ -50,11 +53,11 @@ class _Passes:
         self._demand = self._scan.plan.footprint.iterating(groups, n_components)
         self._scan.reserve(self._demand)
 
-    def times(self, vectors: Array, dtype: np.dtype) -> Array:
+    def summed(self, kind: Sum, vectors: Array, dtype: np.dtype) -> Array:
         self._count += 1
         columns = np.ascontiguousarray(vectors.T, dtype)
-        work = partial(_product, self._centring.astype(dtype), columns)
-        title, ledger = f"Product {self._count}", self._scan.ledger("product", columns)
+        work = partial(_product, kind, self._centring.astype(dtype), columns)
+        title, ledger = f"Product {self._count}", self._scan.ledger(kind.__name__, columns)
         total = self._scan.fold(work, operator.add, title, self._demand, ledger).value
         return np.asarray(np.divide(total.T, self._margins.weight - 1, order="C"))
 
@@ -78,8 +81,8 @@ def _margins(room: float, part: Part) -> Margins:
     return total
 
 
-def _product(centring: Centring, vectors: Array, part: Part) -> Array:
-    products = ProductSum(centring, vectors, part.workspace)
+def _product(kind: Sum, centring: Centring, vectors: Array, part: Part) -> Array:
+    products = kind(centring, vectors, part.workspace)
     part.feed(products.add)
     return products.total()
 
