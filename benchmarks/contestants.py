@@ -2,8 +2,9 @@
 
 import io
 import json
+import sys
 from collections import deque
-from contextlib import redirect_stdout
+from contextlib import redirect_stdout, suppress
 from functools import partial
 
 import numpy as np
@@ -33,11 +34,12 @@ def streampca(workload, path, output, memory=None, bucket=None, **more):
         },
     } | more
     if workload.front == "command":
-        from streampca.cli import commands
+        from streampca.cli import main
 
         (file := output.with_suffix(".yaml")).write_text(json.dumps(job))
-        with redirect_stdout(io.StringIO()) as printed:
-            commands(["run", "-c", str(file), "--json"], standalone_mode=False)
+        sys.argv = ["streampca", "run", "-c", str(file), "--json"]
+        with redirect_stdout(io.StringIO()) as printed, suppress(SystemExit):
+            main()
         return json.loads(printed.getvalue())
     return streampca.run(job)
 

@@ -1,5 +1,7 @@
 """The command line. Libraries are imported inside commands, so that --help is instant."""
 
+import atexit
+import gc
 import json
 import logging
 import tempfile
@@ -71,6 +73,10 @@ def commands() -> None:
 
 
 def main() -> None:
+    # Searching the libraries' objects for cycles, as they load and again at exit, would take a
+    # third of a small job's time.
+    gc.set_threshold(2_000, 10, 1_000)
+    atexit.register(gc.freeze)
     log = logging.getLogger("streampca")
     log.addHandler(logging.StreamHandler())
     log.setLevel(logging.INFO)

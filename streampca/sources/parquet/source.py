@@ -193,8 +193,9 @@ class ParquetSource(Source):
 
     @cached_property
     def _band_rows(self) -> int:
-        """Enough to span a page of each column, so that few are decoded twice."""
-        return max(sum(self.column_bytes) // 2, _LEAST_BAND_BYTES) // self._row_bytes
+        """Enough to span a page of each column, and many of a lone one: few are decoded twice."""
+        size = sum(self.column_bytes) // 2 + 3 * max(self.column_bytes, default=0)
+        return max(size, _LEAST_BAND_BYTES) // self._row_bytes
 
     @property
     def _row_bytes(self) -> int:
