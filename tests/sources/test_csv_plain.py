@@ -130,5 +130,5 @@ def test_a_file_among_many_is_read_as_it_is_among_few(monkeypatch, odd):
 @pytest.mark.parametrize("n", [50, 30_000])
 def test_a_marker_with_a_decimal_comma_is_missing(n):
     lines = [f"{a:.3f};{b:.3f}".replace(".", ",") for a, b in sample(n, 2)]
-    Path("in.csv").write_text("\n".join(["a;b", *lines, "-999,9;1,5"]))
-    assert run("in.csv", 1, missing="drop", missing_values=["-999,9"])["rows_dropped"] == 1
+    Path("in.csv").write_text("\n".join(["a;b", *lines, "-999,9;1,5", "2,5;-999,90", "-999,91;1"]))
+    assert run("in.csv", 1, missing="drop", missing_values=["-999,9"])["rows_dropped"] == 2

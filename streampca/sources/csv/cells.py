@@ -19,6 +19,7 @@ from streampca.sources.csv.pieces import Text, regular
 _LARGE_PIECE = 32 << 10  # For less, loading the kernel would take longer than it saves.
 _INTEGER = re.compile(r"-?[1-9]\d{0,17}|0")
 _FRACTION = re.compile(r"[.,]\d*[1-9]")
+_WITH_COMMA = re.compile(r"[+-]?(\d+,\d*|,\d+)([eE][+-]?\d+)?")
 _TOTAL = re.compile(
     r"(grand |sub)?(totals?|totale|totaal|sum|summe|somme|suma|gesamt|average|mean):?",
     re.IGNORECASE,
@@ -55,7 +56,7 @@ class CellParser:
         dialect, piece = self.dialect, regular(piece, self.dialect)
         if not piece.isascii():
             piece.decode()  # Raises for text in another encoding.
-        if numbers and len(piece) >= _LARGE_PIECE and not self._has_number_markers:
+        if numbers and len(piece) >= _LARGE_PIECE:
             from streampca.sources.csv import plain
 
             if (batch := plain.split(piece, dialect, self.markers, numbers)) is not None:
@@ -98,21 +99,27 @@ class CellParser:
         return pa.array(sorted(self.markers), pa.string())
 
     @cached_property
-    def _has_number_markers(self) -> bool:
-        """Whether a marker such as -999,9 would pass for a number, and so escape `marked`."""
-        return self.dialect.numbers.decimal == "," and any("," in each for each in self.markers)
+    def _marked_values(self) -> list[float]:
+        """Those of markers such as -999,9, which are numbers only in this table's spelling."""
+        spelt = filter(
+            _WITH_COMMA.fullmatch, self.markers if self.dialect.numbers.decimal == "," else ()
+        )
+        return [float(each.replace(",", ".")) for each in spelt]
 
     def _column(self, cells: pa.Array, field: pa.Field) -> pa.Array:
-        if cells.type == pa.float64():
-            return cells
         if field.type == pa.string():
             return pc.utf8_trim_whitespace(cells)
         if field.type == pa.int64():
             return self._converted(self._integers, cells, field.name, "a whole number")
+        values = cells if cells.type == pa.float64() else self._floats(cells, field)
+        for value in self._marked_values:
+            values = pc.if_else(pc.equal(values, value), None, values)
+        return values
+
+    def _floats(self, cells: pa.Array, field: pa.Field) -> pa.Array:
         numbers, booleans = self.dialect.numbers, field.type == pa.bool_()
-        if not self._has_number_markers:
-            with suppress(pa.ArrowInvalid):
-                return numbers.parse_plain(cells)
+        with suppress(pa.ArrowInvalid):
+            return numbers.parse_plain(cells)
         parse = partial(numbers.parse, markers=self._markers, booleans=booleans)
         return self._converted(parse, cells, field.name, "a number")
 
