@@ -13,6 +13,7 @@ from numba.extending import get_cython_function_address
 from threadpoolctl import ThreadpoolController
 
 from streampca.core.workspace import Array
+from streampca.kernel_cache import KernelCache
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -40,7 +41,7 @@ def compiled(
             forceinline=inline,
         )
         with suppress(RuntimeError):  # Nowhere is writable: each process compiles for itself.
-            kernel.enable_caching()
+            kernel._cache = KernelCache(function)
         return cast(Callable[P, R], kernel)
 
     return decorate
