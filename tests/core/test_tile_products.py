@@ -44,7 +44,8 @@ def test_products_are_exact_for_whole_numbers(dtype):
 
 def test_the_same_without_wide_registers():
     code = "from tests.core.test_tile_products import *; assert tile_products.VECTOR_BYTES == 32; "
-    code += "check_products(np.float32, range(1, 20))"
+    code += "check_products(np.float32, range(1, 20)); "
+    code += "from tests.core.test_products import *; check_thin_products(np.float32, 'C')"
     environment = os.environ | {"NUMBA_CPU_NAME": "generic", "NUMBA_CACHE_DIR": os.getcwd()}
     subprocess.run([sys.executable, "-c", code], env=environment, cwd=ROOT, check=True)
 

@@ -160,8 +160,9 @@ def test_every_route_stays_within_its_plan(route):
 @pytest.mark.parametrize("kind", ["postgresql", "duckdb"])
 def test_a_table_larger_than_the_budget_in_and_out(request, kind):
     cells = ", ".join(f"sin(i * {j}.5::float8) as c{j}" for j in range(1, 61))
+    table = "unlogged table" if kind == "postgresql" else "table"
     create = (
-        f"create table large as select i as id, {cells} from generate_series(1, 1100000) as s(i)"
+        f"create {table} large as select i as id, {cells} from generate_series(1, 1100000) s(i)"
     )
     url = request.getfixturevalue("postgres") if kind == "postgresql" else "duckdb:///w.db"
     Database(url)(create)

@@ -89,23 +89,24 @@ def test_all_components(solver, shape):
     assert_allclose(pca.inverse_transform(pca.transform(rows)), rows, atol=1e-12)
 
 
-@solvers
 @given(
     seed=st.integers(0, 2**32 - 1),
     large=st.integers(1, 6),
     d=st.integers(1, 9),
     spread=st.booleans(),
 )
-@settings(max_examples=8)
-def test_scales_far_apart(solver, seed, large, d, spread):
+@settings(max_examples=10)
+def test_scales_far_apart(seed, large, d, spread):
     random = np.random.default_rng(seed)
     rows = random.normal(size=(24, 5)) @ random.normal(size=(5, 150)) + random.normal(
         size=(24, 150)
     )
     rows[:, random.permutation(150)[:large]] *= np.geomspace(1e9, 1e2, large) if spread else 1e9
-    variances, model = oracle.precise_variances(rows), PCA(d, solver=solver).fit(rows).model_
-    assert_allclose(model.variances, variances[:d], rtol=1e-9)
-    assert_allclose(model.tail.total, variances[d:].sum(), rtol=1e-9)
+    variances = oracle.precise_variances(rows)
+    for solver in SOLVERS:
+        model = PCA(d, solver=solver).fit(rows).model_
+        assert_allclose(model.variances, variances[:d], rtol=1e-9, err_msg=solver)
+        assert_allclose(model.tail.total, variances[d:].sum(), rtol=1e-9, err_msg=solver)
 
 
 def counts(n=500, m=300, density=0.05):

@@ -99,6 +99,7 @@ TABLES = {
 def _short_bands(monkeypatch):
     monkeypatch.setattr(parquet.ParquetSource, "_batch_rows", 1_100)
     monkeypatch.setattr(parquet.ParquetSource, "_band_rows", 2_500)
+    monkeypatch.setattr(parquet, "_PLAIN_LABELS", 3_500)
     monkeypatch.setattr(opening, "_MANY_GROUPS", 0)
 
 
@@ -162,6 +163,19 @@ def test_snappy(pieces):
     assert codecs.unsnap(data, 0, len(packed), out, 0, len(text))
     assert out[: len(text)].tobytes() == text
     assert not codecs.unsnap(data, 0, len(packed) - 1, out, 0, len(text)) or not text
+
+
+@pytest.mark.parametrize("bits", range(1, 32))
+def test_packed_numbers_of_any_width(bits):
+    numbers = np.random.default_rng(bits).integers(0, 1 << bits, 40)
+    spelt = sum(int(each) << bits * i for i, each in enumerate(numbers))
+    packed = bytes([5 << 1 | 1]) + spelt.to_bytes(5 * bits, "little")
+    data = np.frombuffer(packed + b"\xff" * SLACK, np.uint8).copy()
+    for n in (3, 37, 40):
+        out = np.full(n + 8, -1, np.int32)
+        assert codecs.unpack(data, 0, len(packed), bits, out[:n])
+        assert_array_equal(out, [*numbers[:n], *[-1] * 8])
+    assert not codecs.unpack(data, 0, len(packed) - 1, bits, out[:40])
 
 
 def test_a_uuid_key_keeps_its_type():
