@@ -12,8 +12,8 @@ from statistics import geometric_mean
 import click
 import numpy as np
 
-from benchmarks import chart, cluster, disk, estimator, object_store, postgres, warehouse
-from benchmarks.cells import CELLS
+from benchmarks import chart, cluster, disk, distance, estimator, object_store, postgres, warehouse
+from benchmarks.cells import CELLS, DISTANT
 from benchmarks.contestants import CONTESTANTS
 from benchmarks.tables import cell, header, row
 from benchmarks.trial import TINY, in_fresh_process, prepared, trial
@@ -294,6 +294,20 @@ def s3(folder, workloads, gigabytes):
                 cells.append(cell(trial("streampca", workload, path, memory="1GB", bucket=bucket)))
                 cells.append(f"{object_store.download_seconds(f'{bucket}/{path.name}'):.2f} s")
         row(workload, *cells)
+
+
+@benchmarks.command()
+@folder_option
+def distant(folder):
+    """Run the whole job on an S3 server that is slowed to a real store's delay and rate."""
+    header("workload", "by default", "one task for each core")
+    for workload, gigabytes, _ in DISTANT:
+        name, path = workload.name, prepared(workload.name, folder, gigabytes)
+        served = object_store.serving(workload.prepare(folder, TINY), path)
+        with served as bucket, distance.relayed():
+            computes = ({"workers": workers} for workers in (None, os.cpu_count()))
+            timed = partial(trial, "streampca", name, path, repeats=2, bucket=bucket)
+            row(name, *(cell(timed(compute=compute)) for compute in computes))
 
 
 if __name__ == "__main__":

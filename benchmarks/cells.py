@@ -60,3 +60,9 @@ CELLS = {
         _cell("estimator-small", "npy", "<f8", 30, 5, 5_000, 0.001, MEMORY, front="array"),
     ]
 }
+
+# No object is large, since moto copies all of one to answer for any range of it.
+DISTANT = [
+    _cell("distant-parquet", "table", "<f4", 64, 8, 120_000, 0.5, files=True),
+    _cell("distant-zarr", "zarr", "<f4", 64, 8, 20_000, 0.5),
+]

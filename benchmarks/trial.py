@@ -10,12 +10,12 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.cells import CELLS
+from benchmarks.cells import CELLS, DISTANT
 from benchmarks.contestants import CONTESTANTS
 from benchmarks.workloads import WORKLOADS, remove, truth_path
 
 TINY = 0.002  # gigabytes
-EVERY = WORKLOADS | {name: cell.workload for name, cell in CELLS.items()}
+EVERY = WORKLOADS | {cell.workload.name: cell.workload for cell in [*CELLS.values(), *DISTANT]}
 _LONG_SECONDS = 6  # A peer's longer run is not repeated within one process.
 
 

@@ -18,9 +18,10 @@ from streampca.execution.memory import Footprint, process_bytes
 from streampca.execution.tasks import Task, cut
 from streampca.settings import Compute
 from streampca.sources.base import Request, Source
-from streampca.storage.locations import is_remote
+from streampca.storage.locations import REQUESTS, is_remote
 
 _MOST_THREADS = 256
+_WAITING = 4  # tasks that one core can serve, where they mostly wait for an object store
 _TINY_BYTES, _FEW_FEATURES = 256 << 10, 256
 
 Scheduler = Literal["inline", "threads", "processes", "cluster"]
@@ -153,12 +154,9 @@ def _plan(
     rows = block_rows(footprint.row_cells, footprint.dtype.itemsize)
     longest = max(task.rows for task in tasks)
     scheduler = _scheduler(compute, len(tasks), source.portable)
-    # On a cluster, each worker's own threads are the real limit.
-    wanted = compute.workers or (_MOST_THREADS if scheduler == "cluster" else usable_cores())
-    if scheduler == "threads" and not compute.workers and _is_bound_by_python(source, footprint):
-        wanted = 1
+    busy, wanted = _tasks_at_once(source, footprint, scheduler)
     if not (choice and choice.solver == "gram"):  # Its panels are tasks too.
-        wanted = min(wanted, len(tasks))
+        busy, wanted = min(busy, len(tasks)), min(wanted, len(tasks))
     limit, libraries = _memory(compute), process_bytes(source, request)
     budget = Budget(limit, libraries, len(tasks), len(source.partitions), wanted)
 
@@ -177,12 +175,27 @@ def _plan(
 
     usual = reading(source)
     slots = min(map(usual.budget.most_slots, usual.stages))
-    if 2 * slots < wanted:  # Frugal reading is about half as fast, so it must double the slots.
+    if 2 * slots < busy:  # Frugal reading is about half as fast, so it must double the slots.
         frugal = reading(source.frugal())
-        more = min(map(frugal.budget.most_slots, frugal.stages))
+        more = min(busy, *map(frugal.budget.most_slots, frugal.stages))
         if more > 2 * slots or (not slots and frugal.least_memory < usual.least_memory):
             return frugal
     return usual
+
+
+def _tasks_at_once(source: Source, footprint: Footprint, scheduler: Scheduler) -> tuple[int, int]:
+    """How many can compute at once, and how many to run."""
+    request, cores = footprint.request, usable_cores()
+    if given := request.job.compute.workers:
+        return given, given
+    if scheduler == "cluster":  # Each worker's own threads are the real limit.
+        return _MOST_THREADS, _MOST_THREADS
+    if scheduler == "threads" and _is_bound_by_python(source, footprint):
+        return 1, 1
+    # More threads would leave each less room for its groups' means.
+    if scheduler == "threads" and is_remote(source.partitions[0].path) and not request.center_by:
+        return cores, max(cores, min(_WAITING * cores, REQUESTS))
+    return cores, cores
 
 
 def _is_bound_by_python(source: Source, footprint: Footprint) -> bool:

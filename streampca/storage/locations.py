@@ -1,6 +1,7 @@
 """Paths and URLs behind one interface: a URL becomes a `UPath`, which behaves as a `Path`."""
 
 import ctypes
+import io
 import math
 import os
 import shutil
@@ -18,7 +19,7 @@ from streampca.errors import Error, writing_scratch
 
 # An upload has at most 10,000 parts of at least 5 MiB. The default buffer is ten times that.
 _LEAST_PART, _MOST_PARTS = 5 << 20, 9_000
-_REQUESTS = 10  # as many connections as an S3 client keeps
+REQUESTS = 10  # as many connections as an S3 client keeps
 
 Item = TypeVar("Item")
 T = TypeVar("T")
@@ -79,6 +80,14 @@ def open_file(path: Path, mode: str = "rb", size: int = 0, ahead: bool = False) 
     return file
 
 
+def fetched(path: Path) -> IO[bytes]:
+    """Open a file that will be read whole. A remote one then takes one request, and not two."""
+    if not is_remote(path):
+        return open_file(path)
+    store, key = store_of(path)
+    return io.BytesIO(store.cat_file(key))
+
+
 def read_range(path: Path, start: int, size: int) -> bytes:
     """Some bytes of a file, in one request. Opening a remote file would take another."""
     if is_remote(path):
@@ -98,9 +107,9 @@ def each_file(work: Callable[[Item], T], items: Sequence[Item], where: Path) -> 
     if not is_remote(where):
         yield from map(work, items)
         return
-    with ThreadPoolExecutor(_REQUESTS) as threads:
-        for low in range(0, len(items), 4 * _REQUESTS):  # So that few results wait.
-            yield from threads.map(work, items[low : low + 4 * _REQUESTS])
+    with ThreadPoolExecutor(REQUESTS) as threads:
+        for low in range(0, len(items), 4 * REQUESTS):  # So that few results wait.
+            yield from threads.map(work, items[low : low + 4 * REQUESTS])
 
 
 @contextmanager

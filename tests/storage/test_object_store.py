@@ -92,6 +92,31 @@ def test_inputs(store, bucket, small_tasks, name):
     assert_allclose(np.load("s.npy"), oracle.scored(ROWS, 2)[0], atol=1e-9)
 
 
+@pytest.mark.parametrize("shards", [None, (2_100, 3)])
+def test_small_chunks_land_in_their_places_and_absent_ones_are_counted(store, bucket, shards):
+    rows = ROWS[:8_000].copy()
+    rows[700:2_100, :3] = 0
+    zarr.create_array("x.zarr", data=rows, chunks=(700, 3), shards=shards)
+    store.put("x.zarr", url := f"{bucket}/x.zarr", recursive=True)
+    assert "Absent Zarr chunks: 2," in str(run(url, 2, "s.npy")["warnings"])
+    assert_allclose(np.load("s.npy"), oracle.scored(rows, 2)[0], atol=1e-9)
+
+    store.pipe(f"{url}/c/1/1", b"damaged")
+    with pytest.raises(Error, match="c/1/1"):
+        run(url, 2)
+
+
+def test_more_tasks_than_cores_wait_for_a_store_and_give_the_same_model(
+    store, bucket, small_tasks, monkeypatch
+):
+    monkeypatch.setenv("SLURM_CPUS_PER_TASK", "1")
+    store.put(write_npy("in.npy", sample(60_000, 4)), url := f"{bucket}/in.npy")
+    jobs = [(url, {}), (url, {"workers": 2}), ("in.npy", {})]
+    summaries = [run(path, 2, compute=compute) for path, compute in jobs]
+    assert [each["workers"] for each in summaries] == [4, 2, 1]
+    assert len({each["model_id"] for each in summaries}) == 1
+
+
 @pytest.mark.parametrize("name", ["s.parquet", "s.zarr", "s.nc", "s.npy", "s.csv"])
 def test_outputs_and_models_equal_local_ones_and_replace_earlier_ones(
     store, bucket, small_tasks, name

@@ -79,7 +79,7 @@ class Bands:
             if spools:
                 yield from self._spooled(array, low, high, workspace, scratch, name)
                 continue
-            band, absent = workspace.array(name, (high - low, *self._shape), self.dtype), 0
+            band = workspace.array(name, (high - low, *self._shape), self.dtype)
             run = (high - low) // self.height * self.height
             is_run = (
                 self.axis == 0
@@ -88,10 +88,12 @@ class Bands:
                 and not low % self.height
             )
             done = low + run if is_run and array.read_run(low, band[:run], workspace) else low
-            for first, last in cuts(done, high, self.height) if done < high else ():
-                steps = band[first - low : last - low]
-                for place, region in self._across(first, last):
-                    absent += not array.read(region, self._as_stored(steps[:, *place]), workspace)
+            wanted = (
+                (region, self._as_stored(band[first - low : last - low, *place]))
+                for first, last in (cuts(done, high, self.height) if done < high else ())
+                for place, region in self._across(first, last)
+            )
+            absent = array.read_each(wanted, workspace)
             yield Steps(band.reshape(high - low, -1), absent)
 
     def _streamed(

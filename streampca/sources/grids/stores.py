@@ -43,6 +43,10 @@ class Stored:
         out[...] = self.values(region)
         return True
 
+    def read_each(self, wanted: Iterable[tuple[Region, Array]], workspace: Workspace) -> int:
+        """`read` several regions, and return how many of their chunks were not stored."""
+        return sum(not self.read(region, out, workspace) for region, out in wanted)
+
     def stream(self, start: int, blocks: Iterable[Array]) -> Iterator[tuple[Array, bool]]:
         """Fill and yield each block, from one chunk's rows, with whether that chunk was stored."""
         raise NotImplementedError

@@ -19,7 +19,7 @@ import zstandard
 from streampca.core.workspace import Array, Workspace
 from streampca.errors import Error, is_passing, reading
 from streampca.sources.grids.stores import JOINED_BYTES
-from streampca.storage.locations import is_remote, open_file
+from streampca.storage.locations import REQUESTS, fetched, is_remote, open_file
 from streampca.storage.system_calls import read_all
 
 _CODECS = {"zstd": numcodecs.Zstd, "blosc": numcodecs.Blosc}
@@ -55,8 +55,15 @@ class Chunks:
         self._present_until, self._is_remote = 0.0, is_remote(folder)
 
     @property
+    def are_fetched_together(self) -> bool:
+        """A small remote chunk takes far longer to ask for than to receive."""
+        return self._is_remote and self.nbytes < _SMALL_BYTES
+
+    @property
     def decode_bytes(self) -> int:
         """Memory needed to decode a chunk, beside the buffer that receives it."""
+        if self.are_fetched_together:
+            return REQUESTS * 4 * self.nbytes
         if self._encoding is None:
             return 3 * self.nbytes
         if self.nbytes < _SMALL_BYTES:
@@ -69,7 +76,8 @@ class Chunks:
         per_file = [whole // part for whole, part in zip(shape, self.shape, strict=True)]
         outer, inner = zip(*map(divmod, index, per_file), strict=True)
         with reading(path := self._path(outer), Exception):  # Each codec has its own exceptions.
-            if (file := self._opened(path)) is None:
+            is_whole = bool(self._encoding and not self._sharding)
+            if (file := self._opened(path, is_whole)) is None:
                 return self._fill_absent(out)
             with file:
                 start, size = self._extent(path, file, per_file, inner)
@@ -149,10 +157,10 @@ class Chunks:
     def _path(self, index: Index) -> Path:
         return self._folder / self.array.metadata.encode_chunk_key(index)
 
-    def _opened(self, path: Path) -> Any:
+    def _opened(self, path: Path, is_whole: bool = False) -> Any:
         """None if it is not stored."""
         try:
-            return open_file(path)
+            return fetched(path) if is_whole else open_file(path)
         except FileNotFoundError as absent:
             if is_passing(absent):
                 raise

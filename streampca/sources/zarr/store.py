@@ -62,6 +62,14 @@ class ZarrArray(Stored):
         out[...] = chunk[inside]
         return stored
 
+    def read_each(self, wanted: Iterable[tuple[Region, Array]], workspace: Workspace) -> int:
+        if not self._chunks.are_fetched_together:
+            return super().read_each(wanted, workspace)
+        stored = locations.each_file(
+            lambda each: self.read(*each, Workspace()), list(wanted), self._folder
+        )
+        return list(stored).count(False)
+
     @property
     def stream_bytes(self) -> int:  # type: ignore[override]
         return self._chunks.stream_bytes if self._has_plain_rows else 0
