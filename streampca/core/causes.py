@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streampca.core.batch import Batch
-from streampca.core.centring import center
+from streampca.core.centring import center, fill_gaps
 from streampca.core.native import compiled
 from streampca.core.project import Projection
 from streampca.core.workspace import Array
@@ -39,9 +39,7 @@ def _residuals(
 ) -> tuple[Array, Array]:
     y = np.empty(rows.shape)
     center(rows, False, 0, 0, places, high, low, gain, y)
-    for i in range(len(y)):
-        for j in range(len(gain)):
-            y[i, j] = y[i, j] if rows[i, j] == rows[i, j] else fill[j]
+    fill_gaps(y, False, fill)
     t = np.dot(y, basis)
     fitted = np.dot(t, basis.T)
     for i in range(len(y)):

@@ -84,10 +84,9 @@ class Centring:
         places, (cells, by_column) = self.places(batch), self.input_of(batch, workspace)
         y = workspace.array("centred", cells.shape, self.gain.dtype)
         center(cells, by_column, 0, 0, places, self.high, self.low, self.gain, y)
-        y = y.T if by_column else y
         if self.has_gaps and np.isnan(y.max()):
-            np.copyto(y, self.fill, where=np.isnan(y), casting="same_kind")
-        return y
+            fill_gaps(y, by_column, self.fill)
+        return y.T if by_column else y
 
     def sparse(self, batch: Batch, fill: bool) -> tuple[Sparse, Array]:
         """Return y + `remainder`, whose features are in no order, and each row's ‖y‖²."""
@@ -156,6 +155,14 @@ def center(
             high_j, low_j, gain_j = high[0, j], low[0, j], gain[j]
             for i in range(n):
                 y[j - left, i] = ((cells[j, first + np.uint64(i)] - high_j) - low_j) * gain_j
+
+
+@compiled(allocates=False)
+def fill_gaps(y: Array, by_column: bool, fill: Array) -> None:
+    for i in range(y.shape[0]):
+        for j in range(y.shape[1]):
+            if y[i, j] != y[i, j]:
+                y[i, j] = fill[i if by_column else j]
 
 
 @compiled()

@@ -8,7 +8,7 @@ import numpy as np
 
 from streampca.core import simd
 from streampca.core.batch import Batch
-from streampca.core.centring import Centring, center
+from streampca.core.centring import Centring, center, fill_gaps
 from streampca.core.native import compiled
 from streampca.core.simd import ROW_HEIGHT, ROW_VECTORS, VECTOR_BYTES
 from streampca.core.tiles import shaped
@@ -73,7 +73,7 @@ def _add_tiles(
             y = shaped(tile, height, width, by_column)
             center(cells, by_column, top, left, places[top : top + height], high, low, gain, y)
             if len(fill):
-                _fill_gaps(y, by_column, fill[left:])
+                fill_gaps(y, by_column, fill[left:])
             first, count, own = (
                 (left, width, matrix[top : top + height])
                 if transposed
@@ -86,11 +86,3 @@ def _add_tiles(
                         simd.add_turned_patch(y, own, i, j, 0, len(own), target, i)
                     else:
                         simd.add_row_patch(y, own, i, j, 0, len(own), target, i)
-
-
-@compiled(allocates=False)
-def _fill_gaps(y: Array, by_column: bool, fill: Array) -> None:
-    for i in range(y.shape[0]):
-        for j in range(y.shape[1]):
-            if y[i, j] != y[i, j]:
-                y[i, j] = fill[i if by_column else j]

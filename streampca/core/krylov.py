@@ -236,11 +236,8 @@ class Search:
         once = self._times(_outside(_outside(probes, known), known), known) / total
         self._products += 1
         along = self._operator.along(np.vstack([spare, once]), self._dtype)
-        nearest, squares, cubes = (
-            along[: len(spare)],
-            np.sum(once**2),
-            along[len(spare) :].sum() / total,
-        )
+        nearest, squares = along[: len(spare)], np.sum(once**2)
+        cubes = along[len(spare) :].sum() / total
         nearest, rest = np.sort(nearest[nearest > 1e-12 * total])[::-1], total - nearest.sum()
         if rest <= 1e-9 * total:  # The probes have met nothing but rounding.
             return Tail.listed(nearest * (total / nearest.sum()))

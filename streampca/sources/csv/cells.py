@@ -19,7 +19,6 @@ from streampca.sources.csv.pieces import Text, regular
 _LARGE_PIECE = 32 << 10  # For less, loading the kernel would take longer than it saves.
 _INTEGER = re.compile(r"-?[1-9]\d{0,17}|0")
 _FRACTION = re.compile(r"[.,]\d*[1-9]")
-_WITH_COMMA = re.compile(r"[+-]?(\d+,\d*|,\d+)([eE][+-]?\d+)?")
 _TOTAL = re.compile(
     r"(grand |sub)?(totals?|totale|totaal|sum|summe|somme|suma|gesamt|average|mean):?",
     re.IGNORECASE,
@@ -101,10 +100,11 @@ class CellParser:
     @cached_property
     def _marked_values(self) -> list[float]:
         """Those of markers such as -999,9, which are numbers only in this table's spelling."""
-        spelt = filter(
-            _WITH_COMMA.fullmatch, self.markers if self.dialect.numbers.decimal == "," else ()
-        )
-        return [float(each.replace(",", ".")) for each in spelt]
+        values = []
+        for marker in (each for each in self.markers if "," in each):
+            with suppress(pa.ArrowInvalid):
+                values += self.dialect.numbers.parse_plain(pa.array([marker])).to_pylist()
+        return values
 
     def _column(self, cells: pa.Array, field: pa.Field) -> pa.Array:
         if field.type == pa.string():
